@@ -1,0 +1,16 @@
+# distilgpt2 on IMDB reviews, through every stage, sized for a CPU.
+# maskgan train examples/recipes/distilgpt2_imdb.yaml --train_file train.jsonl.gz --validation_file valid.jsonl.gz --output_dir out
+backbone: distilbert/distilgpt2
+data_name: IMDB reviews (Maas et al. 2011)
+max_validation_rows: 40
+window_length: 48
+dropout: 0.0  # the run sees no window twice
+per_device_train_batch_size: 8
+learning_rate: 2.0e-4
+discriminator_learning_rate: 5.0e-5
+generator_learning_rate: 3.0e-6
+mle_steps: 600
+discriminator_steps: 40
+adversarial_steps: 30
+logging_steps: 20
+save_steps: 100

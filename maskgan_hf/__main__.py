@@ -1,0 +1,3 @@
+from maskgan_command import main
+
+raise SystemExit(main())

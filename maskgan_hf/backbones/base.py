@@ -1,0 +1,105 @@
+"""The interface that every family of backbone meets."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import PreTrainedTokenizerBase
+
+from ..configuration import BackboneConfig
+from ..data.layouts import Layout
+
+
+class State(Protocol):
+    """An encoded context and whatever has been decoded after it. Never changed in place, so it can be reused."""
+
+    def select(self, rows: Tensor) -> Self:
+        """These rows, in this order. A row may repeat."""
+        ...
+
+
+class Backbone(nn.Module, ABC):
+    """Encodes a context once, then runs over targets in parallel or one token at a time.
+
+    `wanted` marks the outputs that the caller will read. A backbone may skip work on the others.
+    """
+
+    # The training settings that suit this family, for those that the user leaves unset.
+    training_defaults: ClassVar[dict[str, Any]]
+    # Whether training starts with a language-model stage, in which `forward` gets no state.
+    learns_language_first: ClassVar[bool] = False
+
+    layout: Layout
+    name_or_path: str = ""  # where its weights, and so its tokenizer, came from
+    # Whether the weights that it starts from know nothing of blanks.
+    needs_training: bool = True
+
+    def __init__(self, config: BackboneConfig) -> None:
+        super().__init__()
+        self.config = config
+        self._dropout_rates: list[tuple[nn.Module, str, float]] | None = None
+
+    @abstractmethod
+    def encode(self, context: Tensor, mask: Tensor) -> Any:
+        """[B, S] right-padded tokens -> a `State`."""
+
+    @abstractmethod
+    def decode(self, state: Any, inputs: Tensor, wanted: Tensor) -> Tensor:
+        """[B, T] decoder inputs -> [B, T, H], the hidden state after each."""
+
+    @abstractmethod
+    def step(self, state: Any, tokens: Tensor, wanted: Tensor) -> tuple[Tensor, Any]:
+        """Read [B] tokens, the first being `config.start_id`. Gives the wanted rows' [N, H] and the next state."""
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[N, H] -> [N, vocab_size], in a new tensor."""
+
+    def forward(self, state: Any, targets: Tensor, wanted: Tensor) -> Tensor:
+        """[B, T] targets -> [B, T + 1, H]. Index t is the state before target t, and so after target t - 1."""
+        return self.decode(state, F.pad(targets, (1, 0), value=self.config.start_id), wanted)
+
+    def finish_init(self) -> None:
+        """Runs after Transformers has initialised the weights."""
+
+    def start_added_tokens(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        """Give first values to the tokens that a pretrained model lacked."""
+
+    def freeze(self) -> None:
+        """Turn off the gradients of whatever is not to be trained."""
+
+    def adopt_language_model(self) -> None:
+        """Runs when the language-model stage ends."""
+
+    def start_from(self, other: "Backbone") -> None:
+        """Take the weights of `other`, if they have the same meaning here."""
+        if self.shares_weights_with(other):
+            self.load_state_dict(other.state_dict(), strict=False)  # only a generator has an output layer
+
+    def shares_weights_with(self, other: "Backbone") -> bool:
+        shape = ("family", "base_model", "hidden_size", "num_layers", "look_ahead", "lora_rank")
+        return all(getattr(self.config, name) == getattr(other.config, name) for name in shape)
+
+    @property
+    def checkpointing(self) -> bool:
+        """Whether layers are being checkpointed, in which case they take no cache."""
+        return False
+
+    def set_dropout(self, on: bool) -> None:
+        """Eval mode is no substitute: it turns checkpointing off, and cuDNN refuses a backward pass in it."""
+        if self._dropout_rates is None:
+            self._dropout_rates = [
+                (module, name, rate if self.config.dropout is None else float(self.config.dropout))
+                for module in self.modules()
+                for name, rate in vars(module).items()
+                if isinstance(rate, float) and rate and ("drop" in name or (isinstance(module, nn.Dropout) and name == "p"))
+            ]
+        for module, name, rate in self._dropout_rates:
+            setattr(module, name, rate if on else 0.0)
+
+
+def lengths_through(wanted: Tensor) -> Tensor:
+    """[B, T] -> [B], the length of each row up to and including its last true position."""
+    return (wanted * torch.arange(1, wanted.shape[1] + 1, device=wanted.device)).amax(1)

@@ -1,0 +1,127 @@
+"""Choosing a family for a name or a model, and describing it in a config."""
+
+import json
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from ..configuration import BackboneConfig
+from ..data.vocabulary import special_ids, unknown_id
+from .base import Backbone
+from .causal import CausalBackbone
+from .encoder_decoder import MODEL_TYPES, EncoderDecoderBackbone
+from .lstm import LSTMBackbone
+from .pretrained import PretrainedBackbone
+
+_PRETRAINED: dict[str, type[PretrainedBackbone]] = {"encoder_decoder": EncoderDecoderBackbone, "causal": CausalBackbone}
+_LSTM_SETTINGS = {"hidden_size", "num_layers", "dropout", "look_ahead", "window_length"}
+_PRETRAINED_SETTINGS = {"dropout", "lora_rank", "window_length"}
+_SENTINELS, _HINTS = 24, 16
+_SUGGESTION = "Use a T5 or BART model such as google-t5/t5-small, a causal one such as distilbert/distilgpt2, or lstm."
+
+
+def build_backbone(config: BackboneConfig, with_head: bool) -> Backbone:
+    """A backbone with fresh weights."""
+    if config.family == "lstm":
+        return LSTMBackbone(config, with_head)
+    if config.family not in _PRETRAINED:
+        raise ValueError(f"Unknown backbone family {config.family!r}. This release has lstm and {list(_PRETRAINED)}.")
+    return _PRETRAINED[config.family](config, with_head)
+
+
+def load_backbone(name: str, **hub_options: Any) -> PreTrainedModel | None:
+    """The pretrained model of this name, in float32, or None for `lstm`."""
+    if name == "lstm":
+        return None
+    config = AutoConfig.from_pretrained(name, **hub_options)
+    auto_class = _PRETRAINED[_family(config)].auto_class
+    return auto_class.from_pretrained(name, config=config, dtype=torch.float32, **hub_options)
+
+
+def start_backbone(
+    model: PreTrainedModel | None,
+    tokenizer: PreTrainedTokenizerBase,
+    config_class: type[BackboneConfig],
+    with_head: bool,
+    settings: dict[str, Any],
+) -> Backbone:
+    """A backbone around `model`, or a fresh LSTM for None."""
+    known = _LSTM_SETTINGS if model is None else _PRETRAINED_SETTINGS
+    if unknown := sorted(settings.keys() - known):
+        kind = "The LSTM" if model is None else "A pretrained backbone"
+        raise ValueError(f"{kind} has no setting {', '.join(unknown)}. Its settings are {', '.join(sorted(known))}.")
+    if model is None:
+        return LSTMBackbone(config_class(**LSTMBackbone.describe(tokenizer), **settings), with_head)
+
+    longest = (getattr(model.config, "max_position_embeddings", None) or 4096) // 8
+    config = config_class(**_describe(model, tokenizer) | {"window_length": min(64, longest)} | settings)
+    if config.window_length > longest:
+        raise ValueError(
+            f"window_length={config.window_length} is too long: context, sentinels and the longest fills must all "
+            f"fit in the model's positions. Use at most {longest}."
+        )
+    if not with_head:
+        body = AutoModel.from_config(deepcopy(model.config), dtype=model.dtype)
+        body.load_state_dict(model.base_model.state_dict(), strict=False)
+        model = body
+    return _PRETRAINED[config.family](config, with_head, model)
+
+
+def _family(config: PreTrainedConfig) -> str:
+    kind = config.model_type
+    if kind in MODEL_TYPES:
+        return "encoder_decoder"
+    if kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not config.is_encoder_decoder:
+        reason = "is a masked language model, which predicts its blanks all at once and cannot choose their length"
+    elif config.is_encoder_decoder:
+        reason = f"is an encoder-decoder outside the supported types {MODEL_TYPES}"
+    elif kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        reason = "does not generate text"
+    elif getattr(MODEL_FOR_CAUSAL_LM_MAPPING[type(config)], "_is_stateful", False):
+        reason = "keeps a recurrent state in place of a key-value cache"
+    else:
+        return "causal"
+    raise ValueError(f"{config.name_or_path or kind} cannot be a backbone: {kind} {reason}. {_SUGGESTION}")
+
+
+def _describe(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
+    family, known = _family(model.config), tokenizer.get_vocab()
+    own_size, width = model.get_input_embeddings().weight.shape
+    used = max(known.values()) + 1
+    if used > own_size:
+        raise ValueError(f"The tokenizer has {used} tokens and the model only {own_size}. Use the model's own tokenizer.")
+    spellings = [(f"<extra_id_{index}>", f"▁<extra_id_{index}>") for index in range(100)]
+    own_sentinels = [known.get(bare, known.get(spaced)) for bare, spaced in spellings]
+    own_sentinels = [token for token in own_sentinels if token is not None and family == "encoder_decoder"]
+
+    hints = list(range(own_size, own_size + _HINTS))
+    sentinels = own_sentinels or list(range(hints[-1] + 1, hints[-1] + 1 + _SENTINELS))
+    vocab_size = max(hints + sentinels) + 1
+    if family == "causal":
+        start, vocab_size = vocab_size, vocab_size + 1
+        prefix, suffix = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id], []
+    else:
+        start = model.config.decoder_start_token_id
+        prefix, suffix = [] if own_sentinels else [tokenizer.bos_token_id], [tokenizer.eos_token_id]
+    reserved = (special_ids(tokenizer) - {unknown_id(tokenizer)}) | {*sentinels, *range(used, vocab_size)}
+
+    name = model.config.name_or_path
+    return {
+        "family": family,
+        # A local path means nothing to whoever loads the checkpoint, and may say more than its owner wants.
+        "base_model": Path(name).resolve().name if name and Path(name).exists() else name or None,
+        "base_config": json.loads(model.config.to_json_string(use_diff=False)) | {"_name_or_path": ""},
+        "vocab_size": vocab_size,
+        "hidden_size": width,
+        "dropout": None,
+        "reserved_ids": sorted(reserved),
+        "blank_ids": sentinels,
+        "hint_ids": hints,
+        "start_id": start,
+        "prefix_ids": prefix,
+        "suffix_ids": suffix,
+    }

@@ -1,0 +1,79 @@
+"""LSTM layers over rows of unequal length, which spend nothing on padding."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+
+Cell = tuple[Tensor, Tensor]  # h and c, [B, H] each
+Cells = list[Cell]  # one for each layer
+
+
+class Stack(nn.Module):
+    """LSTM layers with variational dropout before, between and after them: one mask for all of a row's steps."""
+
+    def __init__(self, width: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.LSTM(width, width, batch_first=True) for _ in range(layers))
+        self.dropout = float(dropout)
+
+    def forward(
+        self, inputs: Tensor, lengths: Tensor, cells: Cells | None = None, reverse: bool = False
+    ) -> tuple[Tensor, Cells]:
+        """[B, T, H] -> [B, T, H] and each row's last cells. Padding is never read, and its outputs are zero."""
+        size, steps, width = inputs.shape
+        lengths = lengths.clamp(min=1).cpu()
+        places = lengths[:, None] - 1 - torch.arange(steps) if reverse else torch.arange(steps)
+        places = (torch.arange(size)[:, None] * steps + places).to(inputs.device)
+        packed = pack_padded_sequence(places, lengths, batch_first=True, enforce_sorted=False)
+        rows = packed.data // steps
+        hidden, last = inputs.flatten(0, 1).index_select(0, packed.data), []
+        # Under bf16 autocast cuDNN's LSTM runs in fp16 with no loss scaling.
+        with torch.autocast(inputs.device.type, enabled=False):
+            for index, layer in enumerate(self.layers):
+                run = _run_steps if inputs.device.type == "cpu" else _run_kernel
+                hidden, cell = run(layer, packed._replace(data=self._drop(hidden, rows, size)), cells[index] if cells else None)
+                last.append(cell)
+        padded = hidden.new_zeros(size * steps, width).index_copy_(0, packed.data, self._drop(hidden, rows, size))
+        return padded.view(size, steps, width), last
+
+    def step(self, hidden: Tensor, cells: Cells) -> tuple[Tensor, Cells]:
+        after = []
+        with torch.autocast(hidden.device.type, enabled=False):
+            for layer, cell in zip(self.layers, cells):
+                hidden, c = torch.lstm_cell(hidden, cell, *layer.parameters())
+                after.append((hidden, c))
+        return hidden, after
+
+    def _drop(self, hidden: Tensor, rows: Tensor, size: int) -> Tensor:
+        if not (self.training and self.dropout):
+            return hidden
+        return hidden * F.dropout(hidden.new_ones(size, hidden.shape[1]), self.dropout)[rows]
+
+
+def _run_kernel(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> tuple[Tensor, Cell]:
+    output, (h, c) = layer(inputs, start and (start[0][None], start[1][None]))
+    return output.data, (h[0], c[0])
+
+
+def _run_steps(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> tuple[Tensor, Cell]:
+    """The same as `_run_kernel`, whose backward pass on a CPU zeroes a buffer for all steps at every step."""
+    weight_ih, weight_hh, bias_ih, bias_hh = layer.parameters()
+    sizes = inputs.batch_sizes.tolist()
+    h, c = (state[inputs.sorted_indices] for state in start) if start else (None, None)
+    hs, cs = [], []
+    for gates in F.linear(inputs.data, weight_ih, bias_ih + bias_hh).split(sizes):
+        if h is not None:
+            gates = torch.addmm(gates, h[: len(gates)], weight_hh.T)
+        write, keep, content, show = gates.chunk(4, 1)
+        written = write.sigmoid() * content.tanh()
+        c = written if c is None else torch.addcmul(written, keep.sigmoid(), c[: len(gates)])
+        h = show.sigmoid() * c.tanh()
+        hs.append(h)
+        cs.append(c)
+
+    def last(states: list[Tensor]) -> Tensor:
+        ending = [state[going_on:] for state, going_on in zip(states, [*sizes[1:], 0]) if going_on < len(state)]
+        return torch.cat(ending[::-1])[inputs.unsorted_indices]
+
+    return torch.cat(hs), (last(hs), last(cs))

@@ -1,0 +1,47 @@
+"""Flags and recipe files, from dataclasses."""
+
+import difflib
+import json
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from transformers import HfArgumentParser
+
+from ..data.files import read_lines
+
+
+class Parser(HfArgumentParser):
+    """Raises a one-line error where argparse would print its usage, and takes no abbreviations."""
+
+    def __init__(self, dataclass_types: Any = None, **options: Any) -> None:
+        super().__init__(dataclass_types, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See {self.prog} --help.")
+
+    def refuse_unknown(self, unknown: list[str]) -> None:
+        if unknown:
+            close = difflib.get_close_matches(unknown[0].split("=")[0], self._option_string_actions, 1, 0.75)
+            self.error(f"unknown argument {unknown[0]}" + (f" (did you mean {close[0]}?)" if close else ""))
+
+    def recipe_flags(self, path: str) -> list[str]:
+        """A recipe as the flags that it stands for, so that both go through the same checks."""
+        if not Path(path).is_file():
+            raise FileNotFoundError(f"The recipe {path} does not exist.")
+        try:
+            recipe = yaml.safe_load("".join(read_lines(Path(path), "utf-8-sig"))) or {}
+        except yaml.YAMLError as error:
+            raise ValueError(f"{path} is not valid YAML: {error}") from error
+        if not isinstance(recipe, dict):
+            raise ValueError(f"{path} is not a recipe of `key: value` lines. Training text goes after --train_file.")
+        flags = []
+        for key, value in recipe.items():
+            if f"--{key}" not in self._option_string_actions:
+                close = difflib.get_close_matches(f"--{key}", self._option_string_actions, 1, 0.75)
+                raise ValueError(f"{path} has an unknown key {key}." + (f" Did you mean {close[0][2:]}?" if close else ""))
+            if isinstance(value, list):
+                flags += [f"--{key}", *map(str, value)]
+            elif value is not None:
+                flags.append(f"--{key}={json.dumps(value) if isinstance(value, dict) else value}")
+        return flags

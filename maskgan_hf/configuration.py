@@ -1,0 +1,105 @@
+"""What a checkpoint is."""
+
+from dataclasses import field
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+FORMAT_VERSION = 1
+
+
+class _VersionedConfig(PreTrainedConfig):
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version != FORMAT_VERSION:
+            raise ValueError(
+                f"This checkpoint has format version {self.format_version!r}, and this release of maskgan_hf reads "
+                f"version {FORMAT_VERSION}. Upgrade maskgan_hf."
+            )
+        super().__post_init__(**kwargs)
+
+
+class BackboneConfig(_VersionedConfig):
+    """What the generator and the discriminator have in common. docs/models.md describes each field."""
+
+    family: str = "lstm"
+    vocab_size: int = 10_000
+    hidden_size: int = 256
+    window_length: int = 32
+
+    reserved_ids: list[int] = field(default_factory=lambda: [0, 1, 2])
+    blank_ids: list[int] = field(default_factory=lambda: [2])
+    start_id: int = 1
+
+    num_layers: int = 2
+    dropout: float | None = 0.1
+    look_ahead: bool = True
+
+    base_model: str | None = None
+    base_config: dict[str, Any] | None = None
+    hint_ids: list[int] = field(default_factory=list)
+    prefix_ids: list[int] = field(default_factory=list)
+    suffix_ids: list[int] = field(default_factory=list)
+    lora_rank: int = 0
+
+    trained: bool = False
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        for name in ("hidden_size", "window_length", "num_layers"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}.")
+        if not 0 <= (self.dropout or 0) < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
+        super().__post_init__(**kwargs)
+
+
+class MaskGANGeneratorConfig(BackboneConfig):
+    model_type = "maskgan_generator"
+    base_config_key = "generator_config"
+
+    length_hints: bool = False
+    fill_defaults: dict[str, Any] = field(default_factory=lambda: {"num_beams": 4, "top_k": 50})
+
+
+class MaskGANDiscriminatorConfig(BackboneConfig):
+    model_type = "maskgan_discriminator"
+    base_config_key = "discriminator_config"
+
+
+class MaskGANCriticConfig(_VersionedConfig):
+    model_type = "maskgan_critic"
+    base_config_key = "critic_config"
+
+    hidden_size: int = 256
+    head_size: int = 128
+    gamma: float = 0.89
+
+
+class MaskGANConfig(_VersionedConfig):
+    """The three networks. A discriminator left out copies the generator's shape, and a critic the discriminator's."""
+
+    model_type = "maskgan"
+    sub_configs = {
+        "generator_config": MaskGANGeneratorConfig,
+        "discriminator_config": MaskGANDiscriminatorConfig,
+        "critic_config": MaskGANCriticConfig,
+    }
+
+    generator_config: Any = None
+    discriminator_config: Any = None
+    critic_config: Any = None
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if misplaced := sorted(kwargs.keys() & BackboneConfig.__annotations__.keys()):
+            raise ValueError(f"{misplaced} describe one network. Pass them as MaskGANConfig(generator_config={{...}}).")
+        self._convert("generator_config", {})
+        shape = {name: getattr(self.generator_config, name) for name in BackboneConfig.__annotations__}
+        self._convert("discriminator_config", shape | {"trained": False})
+        self._convert("critic_config", {"hidden_size": self.discriminator_config.hidden_size})
+        super().__post_init__(**kwargs)
+
+    def _convert(self, name: str, defaults: dict[str, Any]) -> None:
+        given = getattr(self, name)
+        if not isinstance(given, PreTrainedConfig):
+            setattr(self, name, self.sub_configs[name](**defaults | (given or {})))

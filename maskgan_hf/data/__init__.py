@@ -1,0 +1,1 @@
+"""From files to batches: reading, tokenizers, windows, masks and layouts."""

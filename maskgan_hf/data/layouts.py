@@ -1,0 +1,154 @@
+"""The one batch shape, and the two ways to lay a text with blanks out in it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..configuration import BackboneConfig
+
+NO_CLOSER = -1
+
+
+class Example(NamedTuple):
+    """A text as kept[0], fills[0], kept[1], ..., kept[-1]. A hint is its blank's length in words, or 0 for none."""
+
+    kept: Sequence[list[int]]
+    fills: Sequence[list[int]]
+    hints: Sequence[int]
+
+
+class Slot(NamedTuple):
+    """A blank in a script. It ends at the `closer` token or, if that is NO_CLOSER, after `length` tokens."""
+
+    closer: int
+    length: int
+
+
+# What the decoder goes through, with no trace of the true fills: runs of given tokens, and blanks.
+Script = list[list[int] | Slot]
+
+
+class Batch(NamedTuple):
+    """Rows are padded on the right with token 0, which is never a blank.
+
+    context       [B, S]  the text with its blanks hidden
+    context_mask  [B, S]  false at padding
+    targets       [B, T]  what the decoder runs over
+    blanks        [B, T]  true where the generator chooses the target
+    closers       [B, T]  the sentinel that could end the blank here, or NO_CLOSER
+    """
+
+    context: Tensor
+    context_mask: Tensor
+    targets: Tensor
+    blanks: Tensor
+    closers: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in self))
+
+
+def pad(rows: Sequence[Sequence[int]], value: int = 0) -> Tensor:
+    padded = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
+    for target, row in zip(padded, rows):
+        target[: len(row)] = row
+    return torch.from_numpy(padded)
+
+
+@dataclass(frozen=True)
+class Layout(ABC):
+    config: BackboneConfig
+
+    # Whether the generator ends a blank itself. If not, the context gives each blank's length away.
+    chooses_length: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def max_blanks(self) -> int:
+        """How many blanks one example may have."""
+
+    @abstractmethod
+    def context(self, example: Example) -> list[int]: ...
+
+    @abstractmethod
+    def script(self, example: Example) -> Script: ...
+
+    def contexts(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        context = pad([self.context(example) for example in examples], -1)
+        return context.clamp(min=0), context >= 0
+
+    def batch(self, examples: Sequence[Example]) -> Batch:
+        targets, blanks, closers = zip(*map(self._targets, examples))
+        return Batch(*self.contexts(examples), pad(targets), pad(blanks).bool(), pad(closers, NO_CLOSER))
+
+    def _targets(self, example: Example) -> tuple[list[int], list[int], list[int]]:
+        targets: list[int] = []
+        blanks: list[int] = []
+        closers: list[int] = []
+        fills = iter(example.fills)
+        for part in self.script(example):
+            tokens = part if isinstance(part, list) else next(fills)
+            closer = NO_CLOSER if isinstance(part, list) else part.closer
+            if closer != NO_CLOSER:
+                tokens = [*tokens, closer]
+            targets += tokens
+            blanks += [isinstance(part, Slot)] * len(tokens)
+            closers += [closer if index else NO_CLOSER for index in range(len(tokens))]  # no fill is empty
+        return targets, blanks, closers
+
+
+class InPlace(Layout):
+    """The paper's layout: a mask symbol for each hidden token, and the whole window as targets."""
+
+    chooses_length = False
+
+    @property
+    def max_blanks(self) -> int:
+        return self.config.window_length
+
+    def context(self, example: Example) -> list[int]:
+        context = list(example.kept[0])
+        for fill, kept in zip(example.fills, example.kept[1:]):
+            context += self.config.blank_ids[:1] * len(fill) + kept
+        return context
+
+    def script(self, example: Example) -> Script:
+        script: Script = [example.kept[0]]
+        for fill, kept in zip(example.fills, example.kept[1:]):
+            script += [Slot(NO_CLOSER, len(fill)), kept]
+        return script
+
+
+@dataclass(frozen=True)
+class Spans(Layout):
+    """A sentinel for each blank, and only the fills as targets, each closed by the next sentinel.
+
+    The targets repeat the `cue_length` kept tokens before each fill. A model pretrained to continue text then
+    has something to continue from its first step.
+    """
+
+    cue_length: int = 0
+    chooses_length = True
+
+    @property
+    def max_blanks(self) -> int:
+        return len(self.config.blank_ids) - 1
+
+    def context(self, example: Example) -> list[int]:
+        hint_ids = self.config.hint_ids
+        context = self.config.prefix_ids + example.kept[0]
+        for sentinel, words, kept in zip(self.config.blank_ids, example.hints, example.kept[1:]):
+            context += [sentinel, hint_ids[min(words, len(hint_ids)) - 1]] if words else [sentinel]
+            context += kept
+        return context + self.config.suffix_ids
+
+    def script(self, example: Example) -> Script:
+        script: Script = [self.config.blank_ids[:1]]
+        for closer, before in zip(self.config.blank_ids[1:], example.kept[:-1]):
+            script += [before[max(len(before) - self.cue_length, 0) :], Slot(closer, 0)]
+        return script

@@ -1,0 +1,131 @@
+"""One view of every tokenizer: plain text in, and the bytes that each token stands for out."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import regex
+from tokenizers import Tokenizer
+from transformers import PreTrainedTokenizerBase
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+# Scripts that are written without spaces.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+WORD_CHARACTER = regex.compile(rf"(?V1)[[\p{{L}}\p{{N}}\p{{M}}'’]--[{UNSPACED}]]")
+
+_SAMPLE = "The old house stood at the end of a quiet street and nobody had lived there for many years"
+_ANCHOR = "\ue000"  # private use, so it merges with nothing
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+
+
+def fast_tokenizer(tokenizer: PreTrainedTokenizerBase) -> Tokenizer:
+    if not getattr(tokenizer, "is_fast", False):
+        raise ValueError(
+            f"{type(tokenizer).__name__} is not backed by the `tokenizers` library, which infilling needs. "
+            "Use a model that ships a tokenizer.json."
+        )
+    return tokenizer.backend_tokenizer
+
+
+def special_ids(tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    added = fast_tokenizer(tokenizer).get_added_tokens_decoder()
+    return {*tokenizer.all_special_ids, *(token_id for token_id, token in added.items() if token.special)}
+
+
+def unknown_id(tokenizer: PreTrainedTokenizerBase) -> int | None:
+    """The token that text can really encode to. GPT-2 names its end token as `unk_token` but never uses it so."""
+    return None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
+
+
+class Vocabulary:
+    """Works on a private copy of the tokenizer, so it is safe across threads and leaves the caller's alone."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        self._tokenizer = Tokenizer.from_str(fast_tokenizer(tokenizer).to_str())
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = True
+        self.special_ids = special_ids(tokenizer)
+        self._reserved = self.special_ids - {unknown_id(tokenizer)}
+        self.pieces = self._pieces()
+
+        ordinary = [piece for index, piece in enumerate(self.pieces) if index not in self.special_ids]
+        # " word" is one token in most vocabularies; among characters, the space is a token of its own.
+        self.space_leads = any(len(piece) > 1 and piece.startswith(b" ") for piece in ordinary)
+        self.whole_words = all(piece.startswith(b" ") for piece in ordinary)
+        capitals = sum(piece[:1] == b" " and piece[1:2].isupper() for piece in ordinary)
+        self.cased = capitals > len(ordinary) / 50
+        self.tokens_per_word = len(self.encode(_SAMPLE)) / len(_SAMPLE.split())
+
+    def encode(self, text: str, *, glued: bool = False) -> list[int]:
+        """Tokens for `text`, with each run of whitespace as one space. `glued` text continues a word."""
+        text = self._prepare(text, glued)
+        if not glued or self.whole_words or not self.space_leads or text.startswith(" ") or not text:
+            return self._plain(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        # Tokenizers put a space before the first word, so give them another first word to put it before.
+        encoding = self._tokenizer.encode(_ANCHOR + text, add_special_tokens=False)
+        return self._plain([token for token, (_, end) in zip(encoding.ids, encoding.offsets) if end > 1])
+
+    def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
+        prepared = [self._prepare(text.strip(), glued=False) for text in texts]
+        encodings = self._tokenizer.encode_batch_fast(prepared, add_special_tokens=False)
+        return [self._plain(encoding.ids) for encoding in encodings]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return b"".join(self.pieces[token] for token in tokens).decode(errors="replace")
+
+    def word_starts(self, tokens: Sequence[int]) -> list[int]:
+        """The indices at which a word or a punctuation mark begins. Always includes 0."""
+        opens, closes = self._edges
+        ids = np.asarray(tokens)
+        return [0, *(np.flatnonzero(opens[ids[1:]] | closes[ids[:-1]]) + 1).tolist()]
+
+    @cached_property
+    def _edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each token, whether a word boundary always comes before it, and after it."""
+        opens, closes = [], []
+        for piece in self.pieces:
+            text = piece.decode(errors="replace") or " "
+            opens.append(piece[:1] >= b"\xe0" or (text[0] != "\ufffd" and not WORD_CHARACTER.match(text[0])))
+            closes.append(text[-1] not in " \ufffd" and not WORD_CHARACTER.match(text[-1]))
+            closes[-1] |= text[-1] == " " and not self.space_leads
+        return np.array(opens), np.array(closes)
+
+    def _prepare(self, text: str, glued: bool) -> str:
+        text = re.sub(r"\s+", " ", _SURROGATE.sub("\ufffd", text))
+        if glued:
+            return text
+        return " " + text.lstrip() if self.space_leads and text.strip() else text.lstrip()
+
+    def _plain(self, tokens: list[int]) -> list[int]:
+        """Spell out reserved tokens: T5 holds `<extra_id_0>` as an ordinary piece, so it comes out of plain text."""
+        if self._reserved.isdisjoint(tokens):
+            return tokens
+        plain = []
+        for token in tokens:
+            if token in self._reserved:
+                spelling = self._tokenizer.encode(" ".join(self._tokenizer.id_to_token(token)), add_special_tokens=False)
+                plain += [part for part in spelling.ids if part not in self._reserved]
+            else:
+                plain.append(token)
+        return plain
+
+    def _pieces(self) -> list[bytes]:
+        vocabulary = self._tokenizer.get_vocab()
+        anchor = min((index for token, index in vocabulary.items() if token.isascii() and token.isalnum()), default=0)
+        # Decoders drop the space before the first token, so decode each token as the second.
+        pairs = [[anchor], *([anchor, index] for index in range(max(vocabulary.values()) + 1))]
+        head, *texts = self._tokenizer.decode_batch(pairs, skip_special_tokens=False)
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+        pieces = []
+        for index, text in enumerate(texts):
+            token = self._tokenizer.id_to_token(index) if "\ufffd" in text else ""
+            if match := _BYTE_TOKEN.fullmatch(token):
+                pieces.append(bytes.fromhex(match[1]))
+            elif token and set(token) <= byte_of.keys():
+                pieces.append(bytes(byte_of[character] for character in token))
+            else:
+                pieces.append(text[len(head) :].encode())
+        return pieces

@@ -1,0 +1,33 @@
+"""The one token-by-token loop."""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+
+class Move(NamedTuple):
+    """What the next step works on, with one entry for each row that goes on."""
+
+    rows: Tensor | None  # the current row that each continues, or None if all stay in place
+    tokens: Tensor  # the token that it has just written
+    choosing: Tensor  # whether the generator chooses its next token
+    closers: Tensor  # the sentinel that could end its blank, or NO_CLOSER
+
+
+class Guide(Protocol):
+    def start(self, token: int) -> Move: ...
+
+    def advance(self, logits: Tensor) -> Move | None:
+        """Write a token in each row, given the [N, V] logits of those that are choosing. None ends the loop."""
+        ...
+
+
+@torch.no_grad()
+def decode(generator: Any, state: Any, guide: Guide) -> None:
+    move: Move | None = guide.start(generator.config.start_id)
+    while move is not None:
+        if move.rows is not None:
+            state = state.select(move.rows)
+        hidden, state = generator.backbone.step(state, move.tokens, move.choosing)
+        move = guide.advance(generator.policy_logits(hidden, move.closers[move.choosing]))

@@ -1,0 +1,161 @@
+"""What a fill may be, checked byte by byte so that it holds for any tokenizer.
+
+`Form` covers length, spacing and whole characters. A token is allowed only if the fill can still be finished after
+it, so decoding meets no dead end. `Wording` covers what depends on the words themselves.
+"""
+
+import codecs
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import regex
+import torch
+from torch import Tensor
+
+from ..data.vocabulary import UNSPACED, Vocabulary
+
+STOPS = ",.;:!?，。；：！？、"
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
+
+
+class Last(Enum):
+    NOTHING = auto()
+    SPACE = auto()
+    STOP = auto()
+    OTHER = auto()
+
+
+class Progress(NamedTuple):
+    tokens: int = 0
+    words: int = 0
+    last: Last = Last.NOTHING
+    has_letter: bool = False
+    pending: bytes = b""  # the start of a character
+
+
+class Form(NamedTuple):
+    min_words: int
+    max_words: int
+    min_tokens: int
+    max_tokens: int
+    lead: bool = False  # the first token brings a space, which stands for the one in the user's text
+    capital: bool = False
+    needs_letter: bool = True
+    letter_in_each_word: bool = False
+    before_stop: bool = False  # punctuation follows, so the fill must not end in any
+    word_cost: int = 1  # the fewest tokens that add a word
+
+    def after(self, progress: Progress, piece: bytes) -> Progress | None:
+        """The progress after one more token, or None if that token is not allowed."""
+        tokens, words, last, has_letter, pending = progress
+        if not piece or (last is Last.NOTHING and not pending and piece.startswith(b" ") != self.lead):
+            return None
+        try:
+            text, used = codecs.utf_8_decode(pending + piece, "strict", False)
+        except UnicodeDecodeError:
+            return None
+        for character in text:
+            if character == " ":
+                if last is Last.SPACE or (words and self.letter_in_each_word and not has_letter):
+                    return None
+                last, has_letter = Last.SPACE, has_letter and not self.letter_in_each_word
+            elif not _writable(character) or (self.capital and not has_letter and words < 2 and "a" <= character <= "z"):
+                return None
+            else:
+                words += last in (Last.NOTHING, Last.SPACE)
+                last, has_letter = Last.STOP if character in STOPS else Last.OTHER, has_letter or character.isalnum()
+        progress = Progress(tokens + 1, words, last, has_letter, (pending + piece)[used:])
+        if progress.words + (last is Last.SPACE) > self.max_words:
+            return None
+        if last is Last.STOP and self.before_stop and words == self.max_words and progress.tokens >= self.min_tokens:
+            return None  # all that could follow is more of the same word
+        return progress if progress.tokens + self._tokens_to_finish(progress) <= self.max_tokens else None
+
+    def complete(self, progress: Progress) -> bool:
+        return progress.tokens >= self.min_tokens and not self._tokens_to_finish(progress)
+
+    def _tokens_to_finish(self, progress: Progress) -> float:
+        between_words = progress.last in (Last.NOTHING, Last.SPACE)
+        missing_words = max(self.min_words - progress.words - between_words, 0)
+        if progress.pending:
+            return _bytes_to_finish(progress.pending) + missing_words * self.word_cost
+        bad_end = progress.last is Last.STOP and self.before_stop and not missing_words
+        return (between_words or bad_end or (self.needs_letter and not progress.has_letter)) + missing_words * self.word_cost
+
+
+class Wording(NamedTuple):
+    banned: regex.Pattern | None = None
+    following: tuple[str, ...] = ()  # the first words after the blank, which the fill must not echo
+
+    def allows(self, text: str, last_word: bool) -> bool:
+        """Whether a fill may read `text` so far. `last_word` says that no other word will follow."""
+        if self.banned and self.banned.search(text):
+            return False
+        words = tuple(text.casefold().split())
+        return not any(words[-n:] == self.following[:n] for n in range(2 - last_word, len(self.following) + 1))
+
+
+def ban(phrases: Sequence[str]) -> regex.Pattern | None:
+    """Matches any of the phrases as whole words, in any case."""
+    patterns = []
+    for phrase in (" ".join(phrase.split()) for phrase in phrases):
+        before, after = (regex.match(_LETTER, edge, regex.V1) for edge in (phrase[0], phrase[-1]))
+        patterns.append(f"(?<!{_LETTER})" * bool(before) + regex.escape(phrase) + f"(?!{_LETTER})" * bool(after))
+    return regex.compile("|".join(patterns), regex.V1 | regex.IGNORECASE) if patterns else None
+
+
+class TokenMasks:
+    """Rules out most of what a `Form` forbids in one go, by asking it about each shape of token, not each token."""
+
+    def __init__(self, vocabulary: Vocabulary, size: int, device: torch.device) -> None:
+        shapes = [b"" if index in vocabulary.special_ids else _shape(p) for index, p in enumerate(vocabulary.pieces)]
+        self._shapes = sorted({b"", *shapes})
+        number = {shape: index for index, shape in enumerate(self._shapes)}
+        self._shape_of = torch.tensor([number[shape] for shape in shapes] + [0] * (size - len(shapes)), device=device)
+        self._by_progress = lru_cache(4096)(self._compute)
+        self._by_shapes = lru_cache(256)(lambda banned: torch.tensor(banned, device=device)[self._shape_of])
+
+    def forbidden(self, form: Form, progress: Progress) -> Tensor:
+        """[V] booleans. Shared between callers, so not to be changed."""
+        return self._by_progress(form, progress._replace(pending=progress.pending.translate(_BYTE_SHAPES)))
+
+    def _compute(self, form: Form, progress: Progress) -> Tensor:
+        return self._by_shapes(tuple(form.after(progress, shape) is None for shape in self._shapes))
+
+
+# Every sequence of these stand-ins for lead and continuation bytes is a letter.
+_BYTE_SHAPES = bytes(range(0x80)) + b"\xa0" * 0x40 + b"\xc3" * 0x20 + b"\xe4" * 0x10 + b"\xf0" * 0x10
+
+
+def _shape(piece: bytes) -> bytes:
+    shape = b"".join(map(_character_shape, piece.decode(errors="surrogateescape")))
+    return re.sub(rb"(?<=[aA])[aA]+|(?<=-)-+|(?<=\.)\.+", b"", shape)
+
+
+@cache
+def _character_shape(character: str) -> bytes:
+    if "\udc80" <= character <= "\udcff":
+        return character.encode(errors="surrogateescape").translate(_BYTE_SHAPES)
+    if character.isalnum():
+        return b"a" if "a" <= character <= "z" else b"A"
+    if not _writable(character):
+        return b"\n"
+    return b" " if character == " " else b"." if character in STOPS else b"-"
+
+
+def _writable(character: str) -> bool:
+    return character.isprintable() and character != "\ufffd"
+
+
+@cache
+def _bytes_to_finish(pending: bytes) -> float:
+    """The bytes that this character lacks, and one more token if it cannot turn out a letter."""
+    missing = 2 + (pending[0] >= 0xE0) + (pending[0] >= 0xF0) - len(pending)
+    tails = (bytes([0x80 + (n >> 6 * k & 63) for k in range(missing)]) for n in range(64 ** min(missing, 2)))
+    endings = [(pending + tail).decode(errors="replace")[0] for tail in tails]
+    if any(ending.isalnum() for ending in endings):
+        return missing
+    return missing + 1 if any(map(_writable, endings)) else float("inf")

@@ -1,0 +1,188 @@
+"""The three networks. They differ in head and offset alone.
+
+The generator reads its state before token t, the discriminator its state after it, and the critic the
+discriminator's state before it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import initialization as init
+from transformers.utils import ModelOutput
+
+from . import objectives
+from .backbones import Backbone, State, build_backbone, load_backbone, start_backbone
+from .backbones.lstm import ResidualOutput
+from .configuration import BackboneConfig, MaskGANCriticConfig, MaskGANDiscriminatorConfig, MaskGANGeneratorConfig
+from .data.layouts import Batch
+
+LOGITS_AT_ONCE = 2**24
+
+
+@dataclass
+class GeneratorOutput(ModelOutput):
+    loss: Tensor | None = None
+    log_prob: Tensor | None = None
+
+
+@dataclass
+class DiscriminatorOutput(ModelOutput):
+    logits: Tensor | None = None
+    states_before: Tensor | None = None
+
+
+class MaskGANPreTrainedModel(PreTrainedModel):
+    main_input_name = "context"
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+
+    @classmethod
+    def from_pretrained(cls, name: Any, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
+        """As in Transformers, except that it reads only safetensors, and a missing weight is an error."""
+        kwargs["use_safetensors"] = True
+        try:
+            model, info = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
+        except SafetensorError as error:
+            raise OSError(f"The weights in {name} are damaged: {error}.") from error
+        if missing := sorted(info["missing_keys"]):
+            raise OSError(
+                f"{name} is not a whole {cls.__name__}: {len(missing)} weights are missing, such as {missing[0]}. "
+                "To start from another kind of model, use MaskGANModel.from_backbone."
+            )
+        return (model, info) if output_loading_info else model
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.LSTM):
+            for parameter in module.parameters():
+                init.uniform_(parameter, -(module.hidden_size**-0.5), module.hidden_size**-0.5)
+        elif isinstance(module, nn.Embedding):
+            init.normal_(module.weight, std=0.1)
+        elif isinstance(module, nn.Linear):
+            init.normal_(module.weight, std=0.0 if isinstance(module, ResidualOutput) else 0.02)
+            if module.bias is not None:
+                init.zeros_(module.bias)
+
+
+class _BackboneNetwork(MaskGANPreTrainedModel):
+    _with_head: ClassVar[bool]
+
+    def __init__(self, config: BackboneConfig, backbone: Backbone | None = None) -> None:
+        super().__init__(config)
+        self.backbone = backbone or build_backbone(config, self._with_head)
+        if not self._with_head:
+            self.head = nn.Linear(config.hidden_size, 1)
+        self.post_init()
+        self.backbone.finish_init()
+
+    @classmethod
+    def from_backbone(
+        cls, backbone: str | PreTrainedModel | None, tokenizer: PreTrainedTokenizerBase | None = None, **settings: Any
+    ) -> Self:
+        """This network alone, as in `MaskGANModel.from_backbone`. A model that is passed in is used, not copied."""
+        model, tokenizer = resolve_backbone(backbone, tokenizer)
+        started = start_backbone(model, tokenizer, cls.config_class, cls._with_head, settings)
+        network = cls(started.config, started)
+        started.start_added_tokens(tokenizer)
+        return network.eval()
+
+    def encode(self, batch: Batch) -> State:
+        return self.backbone.encode(batch.context, batch.context_mask)
+
+
+def resolve_backbone(
+    backbone: Any, tokenizer: PreTrainedTokenizerBase | None
+) -> tuple[PreTrainedModel | None, PreTrainedTokenizerBase]:
+    """The loaded model, which is None for the LSTM, and its tokenizer."""
+    model = backbone if backbone is None or isinstance(backbone, nn.Module) else load_backbone(str(backbone))
+    if tokenizer is None and model is None:
+        raise ValueError("The LSTM needs a tokenizer. Pass tokenizer=maskgan_hf.train_tokenizer(texts), or any other.")
+    return model, AutoTokenizer.from_pretrained(getattr(model, "name_or_path", "")) if tokenizer is None else tokenizer
+
+
+class MaskGANGenerator(_BackboneNetwork):
+    config_class = MaskGANGeneratorConfig
+    base_model_prefix = "generator"
+    _keys_to_ignore_on_load_unexpected = [r"^discriminator\.", r"^critic\."]
+    _with_head = True
+
+    def forward(
+        self, context: Tensor, context_mask: Tensor, targets: Tensor, blanks: Tensor, closers: Tensor
+    ) -> GeneratorOutput:
+        """The MaskMLE loss and the [B, T] log-probabilities of a `Batch`."""
+        batch = Batch(context, context_mask, targets, blanks, closers)
+        log_prob = self.score(self.encode(batch), batch)
+        return GeneratorOutput(loss=objectives.mle_loss(log_prob, blanks), log_prob=log_prob)
+
+    def policy_logits(self, hidden: Tensor, closers: Tensor) -> Tensor:
+        """[N, H] -> [N, V] in float32, ruling out what no real fill holds: every reserved token but a row's closer.
+
+        Sampling and scoring both come through here, so they are one policy.
+        """
+        logits = self.backbone.logits(hidden).float()
+        # Softmax gives these entries no gradient, so autograd need not know.
+        with torch.no_grad():
+            reserved = torch.tensor(self.config.reserved_ids, device=logits.device)
+            logits[:, reserved] = logits[:, reserved].where(reserved == closers[:, None], -torch.inf)
+        return logits
+
+    def score(self, state: State | None, batch: Batch) -> Tensor:
+        """The log-probability of each target at the blanks and zero elsewhere, [B, T]."""
+        hidden = self.backbone(state, batch.targets[:, :-1], batch.blanks)
+        columns = (hidden[batch.blanks], batch.closers[batch.blanks], batch.targets[batch.blanks])
+        chunks = list(zip(*(column.split(max(LOGITS_AT_ONCE // self.config.vocab_size, 1)) for column in columns)))
+        # Only the last chunk keeps its logits for the backward pass. The others compute theirs again.
+        scores = [checkpoint(self._log_prob, *chunk, use_reentrant=False) for chunk in chunks[:-1]]
+        flat = torch.cat([*scores, self._log_prob(*chunks[-1])])
+        return flat.new_zeros(batch.blanks.shape).masked_scatter(batch.blanks, flat)
+
+    def _log_prob(self, hidden: Tensor, closers: Tensor, targets: Tensor) -> Tensor:
+        return -F.cross_entropy(self.policy_logits(hidden, closers), targets, reduction="none")
+
+
+class MaskGANDiscriminator(_BackboneNetwork):
+    config_class = MaskGANDiscriminatorConfig
+    base_model_prefix = "discriminator"
+    _keys_to_ignore_on_load_unexpected = [r"^generator\.", r"^critic\."]
+    _with_head = False
+
+    def forward(
+        self, context: Tensor, context_mask: Tensor, targets: Tensor, blanks: Tensor, source: Tensor | None = None
+    ) -> DiscriminatorOutput:
+        """At each blank, the [B, T] logit that its token is real and the [B, T, H] state from before that token.
+
+        Several rows of targets can share one encoded context: `source` [B] gives each its row of `context`.
+        """
+        state = self.backbone.encode(context, context_mask)
+        state = state if source is None else state.select(source)
+        hidden = self.backbone(state, targets, F.pad(blanks, (1, 0)) | F.pad(blanks, (0, 1)))
+        # Pretrained states have a few huge dimensions, which would swamp a fresh head.
+        hidden = F.layer_norm(hidden, hidden.shape[-1:])
+        # A baseline that has seen token t would cancel the very reward that token earned.
+        return DiscriminatorOutput(logits=self.head(hidden[:, 1:])[..., 0].float(), states_before=hidden[:, :-1].detach())
+
+
+class MaskGANCritic(MaskGANPreTrainedModel):
+    config_class = MaskGANCriticConfig
+    base_model_prefix = "critic"
+    main_input_name = "states_before"
+    _keys_to_ignore_on_load_unexpected = [r"^generator\.", r"^discriminator\."]
+
+    average_return: Tensor
+
+    def __init__(self, config: MaskGANCriticConfig) -> None:
+        super().__init__(config)
+        self.head = nn.Sequential(
+            nn.Linear(config.hidden_size, config.head_size), nn.GELU(), nn.Linear(config.head_size, 1)
+        )
+        self.register_buffer("average_return", torch.zeros(()))  # the moving-average baseline
+        self.post_init()
+
+    def forward(self, states_before: Tensor) -> Tensor:
+        """The expected return, [B, T, H] -> [B, T]."""
+        return self.head(states_before)[..., 0].float()

@@ -1,0 +1,1 @@
+"""Arguments, the trainer, its stages and the model card."""

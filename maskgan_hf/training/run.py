@@ -1,0 +1,140 @@
+"""A whole run, from names of files and models to a saved model."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelerate.utils import broadcast_object_list
+from datasets import Dataset, load_dataset
+from transformers import AutoTokenizer, PreTrainedTokenizerBase, set_seed
+from transformers.trainer_utils import get_last_checkpoint
+
+from ..data.corpus import column_texts, store_texts
+from ..data.files import read_texts
+from ..data.tokenization import KINDS, train_tokenizer
+from ..modeling import MaskGANModel
+from ..networks import resolve_backbone
+from .arguments import MaskGANTrainingArguments, setting
+from .saving import check_output_dir
+from .trainer import MaskGANTrainer
+
+_HELD_OUT_SHARE, _HELD_OUT_ROWS = 0.025, 1000
+
+
+@dataclass
+class DataArguments:
+    train_file: str | None = setting(None, "A text, CSV, TSV, JSON Lines or Parquet file, or a folder of them.")
+    validation_file: str | None = setting(None, "Held-out text. Without it, a few training rows are held out.")
+    max_validation_rows: int | None = setting(None, "Evaluate on this many rows, drawn once at random, to save time.")
+    dataset_name: str | None = setting(None, "A dataset on the Hub, in place of train_file.")
+    dataset_config_name: str | None = setting(None, "Which configuration of that dataset.")
+    encoding: str = setting("utf-8-sig", "The files' encoding. The default reads UTF-8 with or without a BOM.")
+    data_name: str | None = setting(None, "What the model card calls the data, if not its file or dataset name.")
+
+
+@dataclass
+class ModelArguments:
+    backbone: str = setting("lstm", "lstm, or the name or folder of a T5, BART or causal language model.")
+    discriminator_backbone: str | None = setting(None, "A smaller pretrained model with the same tokenizer.")
+    model: str | None = setting(None, "A saved MaskGAN to train further, in place of a backbone.")
+    window_length: int | None = setting(None, "Tokens in a training window: 32 for the LSTM, otherwise 64.")
+    lora_rank: int | None = setting(None, "Train LoRA adapters of this rank, and not the pretrained weights.")
+    tokenizer: str | None = setting(None, "For the LSTM: bpe (the default), word, char, or a tokenizer's name.")
+    vocab_size: int = setting(8000, "The most tokens that a new tokenizer may have.")
+    hidden_size: int | None = setting(None, "The LSTM's width: 256, and 650 in the paper.")
+    num_layers: int | None = setting(None, "The LSTM's layers: 2.")
+    dropout: float | None = setting(None, "Dropout: 0.1 for the LSTM, and otherwise the pretrained model's own.")
+    look_ahead: bool | None = setting(None, "Whether the LSTM also reads the context right to left: true.")
+
+    def settings(self) -> dict[str, object]:
+        names = ("window_length", "lora_rank", "hidden_size", "num_layers", "dropout", "look_ahead")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def run_training(data: DataArguments, choice: ModelArguments, args: MaskGANTrainingArguments) -> MaskGANTrainer:
+    checkpoint = _checkpoint(args)
+    train, validation = _load_texts(data, args)
+    set_seed(args.seed)
+    model, tokenizer = _build_model(choice, checkpoint, train, args)
+    trainer = MaskGANTrainer(model, args, train_dataset=train, eval_dataset=validation, processing_class=tokenizer)
+    trainer.data_name = data.data_name or data.dataset_name or Path(data.train_file or "").name
+    steps = ", ".join(f"{stage} {len(steps):,}" for stage, steps in trainer.schedule.steps.items() if steps)
+    _say(args, f"Training on {len(trainer.train_dataset):,} windows. Steps: {steps}.")
+    trainer.train(checkpoint)
+    trainer.save_model()
+    trainer.save_state()
+    return trainer
+
+
+def _checkpoint(args: MaskGANTrainingArguments) -> str | None:
+    """The checkpoint to resume from. A run's folder, or `true`, stands for its latest."""
+    if not args.resume_from_checkpoint:
+        check_output_dir(args)
+        return None
+    asked = str(args.resume_from_checkpoint)
+    folder = Path(args.output_dir if asked.lower() == "true" else asked)
+    latest = get_last_checkpoint(folder) if folder.is_dir() else None
+    if latest is None and not (folder / "optimizer.pt").is_file():
+        raise FileNotFoundError(f"{folder} holds no checkpoint to resume from.")
+    return latest or str(folder)
+
+
+def _load_texts(data: DataArguments, args: MaskGANTrainingArguments) -> tuple[Dataset, Dataset | None]:
+    if (data.train_file is None) == (data.dataset_name is None):
+        raise ValueError("Name the training text with either --train_file or --dataset_name.")
+    column = args.text_column
+
+    def store(name: str, texts: Iterable[str]) -> Dataset:
+        dataset, empty = store_texts(texts, column)
+        if not len(dataset):
+            raise ValueError(f"{name} holds no text.")
+        _say(args, f"{name}: {len(dataset):,} rows" + (f", and {empty:,} empty ones left out." if empty else "."))
+        return dataset
+
+    validation = None
+    if data.train_file is not None:
+        train = store(data.train_file, read_texts(data.train_file, column, data.encoding))
+    else:
+        splits = load_dataset(data.dataset_name, data.dataset_config_name)
+        if "train" not in splits:
+            raise ValueError(f"{data.dataset_name} has no train split, only {', '.join(splits)}.")
+        names = {split: f"{data.dataset_name} ({split})" for split in ("train", "validation") if split in splits}
+        stored = {split: store(name, column_texts(splits[split], column, name)) for split, name in names.items()}
+        train, validation = stored["train"], stored.get("validation")
+    if data.validation_file is not None:
+        validation = store(data.validation_file, read_texts(data.validation_file, column, data.encoding))
+    if validation is None and (held_out := min(int(len(train) * _HELD_OUT_SHARE), _HELD_OUT_ROWS)):
+        _say(args, f"Holding out {held_out:,} rows for validation.")
+        parts = train.train_test_split(test_size=held_out, seed=0)
+        train, validation = parts["train"], parts["test"]
+    if validation is not None and 0 < (data.max_validation_rows or 0) < len(validation):
+        _say(args, f"Evaluating on {data.max_validation_rows:,} of the {len(validation):,} validation rows.")
+        validation = validation.shuffle(seed=0).select(range(data.max_validation_rows or 0))
+    return train, validation
+
+
+def _build_model(
+    choice: ModelArguments, checkpoint: str | None, train: Dataset, args: MaskGANTrainingArguments
+) -> tuple[MaskGANModel, PreTrainedTokenizerBase]:
+    if choice.model and choice != ModelArguments(model=choice.model):
+        raise ValueError("--model continues a saved model as it is, so drop the flags that describe a new one.")
+    if saved := checkpoint or choice.model:
+        return MaskGANModel.from_pretrained(saved, dtype="float32"), AutoTokenizer.from_pretrained(saved)
+    kind, tokenizer = choice.tokenizer, None
+    if choice.backbone != "lstm" and kind in KINDS:
+        raise ValueError(f"{choice.backbone} brings its own tokenizer. Drop --tokenizer.")
+    if choice.backbone == "lstm" and (kind is None or kind in KINDS):
+        if args.process_index == 0:
+            tokenizer = train_tokenizer(column_texts(train, args.text_column, "train"), kind or "bpe", choice.vocab_size)
+        (tokenizer,) = broadcast_object_list([tokenizer])
+    elif kind is not None:
+        tokenizer = AutoTokenizer.from_pretrained(kind)
+    backbone, tokenizer = resolve_backbone(choice.backbone, tokenizer)
+    discriminator = choice.discriminator_backbone
+    return MaskGANModel.from_backbone(backbone, tokenizer, discriminator=discriminator, **choice.settings()), tokenizer
+
+
+def _say(args: MaskGANTrainingArguments, message: str) -> None:
+    if args.process_index == 0:
+        print(message, file=sys.stderr)

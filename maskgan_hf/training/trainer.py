@@ -1,0 +1,254 @@
+"""One `Trainer` run, with one optimizer, through all four stages."""
+
+import math
+from collections.abc import Iterator, Sized
+from copy import copy
+from dataclasses import fields, replace
+from itertools import islice
+from random import Random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AutoTokenizer, PreTrainedTokenizerBase, ProgressCallback, Trainer, get_constant_schedule
+from transformers.trainer_utils import EvalLoopOutput
+
+from ..data.corpus import as_windows
+from ..data.layouts import Batch, pad
+from ..data.masks import Masker
+from ..data.vocabulary import Vocabulary
+from ..modeling import MaskGANModel, Reinforce
+from .arguments import NETWORKS, MaskGANTrainingArguments
+from .callbacks import StageCallback, StageProgress, UpdateCallback
+from .saving import SavingMixin
+from .schedule import Schedule, stage_lengths
+
+
+class MaskGANTrainer(SavingMixin, Trainer):
+    """Datasets hold a text column or `input_ids`, or are lists of texts. The trainer cuts the windows and masks them.
+
+    `processing_class` is the tokenizer. A model from a pretrained backbone can do without it.
+    """
+
+    args: MaskGANTrainingArguments
+
+    def __init__(
+        self,
+        model: MaskGANModel,
+        args: MaskGANTrainingArguments | None = None,
+        *,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        **kwargs: Any,
+    ) -> None:
+        args = MaskGANTrainingArguments("maskgan") if args is None else copy(args)
+        if not isinstance(model, MaskGANModel) or not isinstance(args, MaskGANTrainingArguments):
+            raise TypeError("MaskGANTrainer takes a MaskGANModel and MaskGANTrainingArguments.")
+        self.args, backbone = args, model.generator.backbone
+        for name, value in backbone.training_defaults.items():
+            if getattr(args, name) is None and not name.endswith("_steps"):
+                setattr(args, name, value)
+        if not backbone.learns_language_first:
+            args.lm_steps = 0
+        args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot split a rollout; `accelerate launch` uses more GPUs
+        model.critic.config.gamma = args.gamma
+        backbone.freeze()
+        model.discriminator.backbone.freeze()
+
+        self.model, self.processing_class = model, processing_class or _base_tokenizer(model)
+        for name in ("bos_token_id", "eos_token_id", "pad_token_id"):  # or Trainer does so, with a warning
+            setattr(model.config, name, getattr(self.processing_class, name))
+        self.masker = Masker(
+            Vocabulary(self.processing_class),
+            args.mask_strategy,
+            (args.mask_rate[0], args.mask_rate[-1]),
+            args.mask_positions or (),
+            args.hint_rate if backbone.config.hint_ids else 0.0,
+            backbone.layout.max_blanks,
+        )
+        self.reinforce = Reinforce(**{setting.name: getattr(args, setting.name) for setting in fields(Reinforce)})
+        train_dataset, eval_dataset = self._windows(train_dataset), self._windows(eval_dataset)
+        lengths = stage_lengths(args, backbone.training_defaults, self._total_steps(train_dataset))
+        self.schedule = Schedule(args, lengths)
+        args.max_steps = self.schedule.total
+
+        super().__init__(
+            model,
+            args,
+            data_collator=_collate,
+            train_dataset=train_dataset,
+            eval_dataset=eval_dataset,
+            processing_class=self.processing_class,
+            **kwargs,
+        )
+        self.model_accepts_loss_kwargs = True  # the loss is already divided by the count over all accumulated batches
+        self.step_returns: Tensor | None = None
+        self._totals: dict[str, Tensor] = {}
+        self.add_callback(StageCallback(self))
+        self.add_callback(UpdateCallback(self))
+        if self.pop_callback(ProgressCallback):
+            self.add_callback(StageProgress(self.schedule))
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], Any]:
+        """The masked batches of one step, and their real blank tokens for each process."""
+        step, args = self.state.global_step, self.args
+        masker = replace(self.masker, rates=self.schedule.mask_rates(step))
+        if self.schedule.stage(step) == "lm":
+            masker = replace(masker, strategy="all")
+        full = self.model.generator.config.window_length
+        length = self.schedule.window_length(step, full)
+        samples = []
+        for index, loaded in enumerate(islice(epoch_iterator, num_batches)):
+            # Seeding by place in the whole batch makes masks and samples the same however that batch is split.
+            first = (index * args.world_size + args.process_index) * args.train_batch_size
+            windows = _unpad(loaded)
+            seeds = [f"{args.seed} {step} {first + row}" for row in range(len(windows))]
+            randoms = list(map(Random, seeds))
+            batch = self._layout([masker(window[:length], random) for window, random in zip(windows, randoms)])
+            sample: dict[str, Any] = {"batch": batch}
+            if step >= self.schedule.steps["discriminator"].start:
+                sample["noise"] = _noise(randoms, self.reinforce.num_samples, batch.targets.shape[1] + full)
+            samples.append(sample)
+        count = torch.tensor(float(sum(sample["batch"].blanks.sum() for sample in samples)), device=device)
+        return samples, self.accelerator.reduce(count, "sum").clamp(min=1) / args.world_size
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        stage = self.schedule.update(self.state.global_step)
+        output = model(**inputs, stage=stage, count=num_items_in_batch, reinforce=self.reinforce)
+        blanks = inputs["batch"].blanks.sum()
+        count = blanks if num_items_in_batch is None else num_items_in_batch
+        self.record({f"{name}_loss": torch.stack([loss.detach() * count, blanks]) for name, loss in output.losses.items()})
+        self.record(output.statistics)
+        if "return" in output.statistics:
+            self.step_returns = output.statistics["return"] + (0 if self.step_returns is None else self.step_returns)
+        return (output.loss, output) if return_outputs else output.loss
+
+    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        return {name: value.to(self.args.device) for name, value in inputs.items()}
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> None:
+        """The norms are taken for each network, so spare Trainer's two further passes over all gradients."""
+        self.accelerator.unscale_gradients()
+
+    def record(self, statistics: dict[str, Tensor]) -> None:
+        """Add (total, count) pairs to the next log, with no read on the host until then."""
+        for name, pair in statistics.items():
+            self._totals[name] = self._totals.get(name, 0) + pair
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs and self._totals:
+            totals = self.accelerator.reduce(torch.stack(list(self._totals.values())), "sum").tolist()
+            logs |= {name: total / max(count, 1) for name, (total, count) in zip(self._totals, totals)}
+            logs["learning_rate"] = self.schedule.learning_rate("generator", self.state.global_step - 1)
+            self._totals = {}
+        super().log(logs, start_time)
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        if self.optimizer is None:
+            groups = []
+            for network in NETWORKS:
+                trained = [parameter for parameter in getattr(self.model, network).parameters() if parameter.requires_grad]
+                for matrices in (True, False):
+                    if parameters := [parameter for parameter in trained if (parameter.ndim > 1) == matrices]:
+                        decay = self.args.weight_decay if matrices else 0.0
+                        groups.append({"params": parameters, "network": network, "weight_decay": decay})
+            kind, settings = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, self.model)
+            self.optimizer: Any = kind(groups, **settings)
+        return self.optimizer
+
+    def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> Any:
+        """A stand-in: `StageCallback` sets the rates from the step, which a scheduler loses count of under fp16."""
+        if self.lr_scheduler is None:
+            self.lr_scheduler: Any = get_constant_schedule(optimizer or self.optimizer)
+        return self.lr_scheduler
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        return super().get_eval_dataloader(eval_dataset if isinstance(eval_dataset, str) else self._windows(eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return super().get_test_dataloader(self._windows(test_dataset))
+
+    @torch.no_grad()
+    def evaluation_loop(
+        self, dataloader: Any, description: str, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any
+    ) -> EvalLoopOutput:
+        """Perplexity of the true fills. A window's mask depends on it alone, so runs and models can be compared."""
+        generator = self.model.eval().generator
+        # Hints give lengths away, which would flatter a model that has learned them.
+        maskers = {"perplexity": replace(self.masker, hint_rate=0.0)}
+        if self.is_in_train and self.schedule.stage(self.state.global_step - 1) == "lm":
+            maskers["lm_perplexity"] = replace(self.masker, strategy="all")
+        totals, size = torch.zeros(len(maskers), 2, dtype=torch.float64), 0
+        for loaded in dataloader:
+            windows, rows = _unpad(loaded), []
+            for name, masker in maskers.items():
+                batch = self._layout([masker(window, Random(str(window))) for window in windows]).to(self.args.device)
+                with self.accelerator.autocast():
+                    log_prob = generator.score(generator.encode(batch) if name == "perplexity" else None, batch)
+                rows.append(torch.stack([-log_prob.sum(1), batch.blanks.sum(1)], -1))
+            gathered = self.accelerator.gather_for_metrics(torch.stack(rows, 1))
+            totals, size = totals + gathered.sum(0).cpu(), size + len(gathered)
+            self.control: Any = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
+        losses = totals[:, 0] / totals[:, 1]
+        metrics = {"loss": losses[0].item(), **dict(zip(maskers, losses.exp().tolist()))}
+        return EvalLoopOutput(None, None, {f"{metric_key_prefix}_{name}": value for name, value in metrics.items()}, size)
+
+    def _layout(self, examples: list[Any]) -> Batch:
+        return self.model.generator.backbone.layout.batch(examples)
+
+    def _windows(self, rows: Any) -> Any:
+        if rows is None:
+            return None
+        if isinstance(rows, dict):
+            return {name: self._windows(part) for name, part in rows.items()}
+        config, end = self.model.generator.config, self.processing_class.eos_token_id
+        if len(self.masker.vocabulary.pieces) > config.vocab_size:
+            raise ValueError(f"The tokenizer has more tokens than the model's {config.vocab_size}. Use the model's own.")
+        windows = as_windows(
+            rows,
+            self.masker.vocabulary,
+            length=config.window_length,
+            windowing=self.args.windowing,
+            separator=None if end in config.reserved_ids else end,
+            column=self.args.text_column,
+        )
+        if isinstance(windows, Sized) and not len(windows):
+            raise ValueError("The dataset holds no text.")
+        return windows
+
+    def _total_steps(self, windows: Any) -> int | None:
+        args = self.args
+        if args.max_steps > 0 or not args.num_train_epochs:
+            return args.max_steps if args.max_steps > 0 else None
+        if not isinstance(windows, Sized):
+            raise ValueError("num_train_epochs needs a dataset of known length. Give max_steps, or each stage's steps.")
+        whole_batch = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+        return math.ceil(args.num_train_epochs * math.ceil(len(windows) / whole_batch))
+
+
+def _base_tokenizer(model: MaskGANModel) -> PreTrainedTokenizerBase:
+    name = model.name_or_path or model.generator.backbone.name_or_path
+    if not name:
+        raise ValueError("Pass the model's tokenizer as processing_class.")
+    return AutoTokenizer.from_pretrained(name)
+
+
+def _collate(rows: list[dict[str, Any]]) -> dict[str, Tensor]:
+    return {"input_ids": pad([row["input_ids"] for row in rows], -1)}
+
+
+def _unpad(loaded: dict[str, Tensor]) -> list[list[int]]:
+    return [[token for token in row if token >= 0] for row in loaded["input_ids"].tolist()]
+
+
+def _noise(randoms: list[Random], samples: int, steps: int) -> Tensor:
+    # Steps come first, so that a row's numbers do not depend on how long its batch is.
+    rows = [np.random.default_rng(random.getrandbits(64)).random((steps, samples), np.float32).T for random in randoms]
+    return torch.from_numpy(np.concatenate(rows))
