@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModel
 from . import objectives
 from .configuration import MaskGANConfig, MaskGANCriticConfig, MaskGANDiscriminatorConfig, MaskGANGeneratorConfig
 from .data.tokenization import train_tokenizer
-#PIPE
+from .infilling.pipeline import TextInfillingPipeline, register
 from .modeling import MaskGANModel
 from .networks import MaskGANCritic, MaskGANDiscriminator, MaskGANGenerator
 
@@ -45,3 +45,4 @@ def __getattr__(name: str) -> Any:
 for _model in (MaskGANModel, MaskGANGenerator, MaskGANDiscriminator, MaskGANCritic):
     AutoConfig.register(_model.config_class.model_type, _model.config_class, exist_ok=True)
     AutoModel.register(_model.config_class, _model, exist_ok=True)
+register()

@@ -5,6 +5,7 @@ discriminator's state before it.
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -95,11 +96,23 @@ class _BackboneNetwork(MaskGANPreTrainedModel):
         return self.backbone.encode(batch.context, batch.context_mask)
 
 
+def check_model_name(name: str) -> None:
+    """Name a mistyped folder as one, where Transformers would complain of a Hub id."""
+    path = Path(name)
+    if path.is_dir() and not (path / "config.json").is_file() and name != "lstm":
+        raise FileNotFoundError(f"{name} holds no model: it has no config.json.")
+    if path.is_file() or (not path.exists() and (name.startswith((".", "/", "~")) or len(path.parts) > 2)):
+        raise FileNotFoundError(f"{name} is not a folder. Name a saved model's folder, or a model on the Hub.")
+
+
 def resolve_backbone(
     backbone: Any, tokenizer: PreTrainedTokenizerBase | None
 ) -> tuple[PreTrainedModel | None, PreTrainedTokenizerBase]:
     """The loaded model, which is None for the LSTM, and its tokenizer."""
-    model = backbone if backbone is None or isinstance(backbone, nn.Module) else load_backbone(str(backbone))
+    model = backbone
+    if isinstance(backbone, str | Path):
+        check_model_name(str(backbone))
+        model = load_backbone(str(backbone))
     if tokenizer is None and model is None:
         raise ValueError("The LSTM needs a tokenizer. Pass tokenizer=maskgan_hf.train_tokenizer(texts), or any other.")
     return model, AutoTokenizer.from_pretrained(getattr(model, "name_or_path", "")) if tokenizer is None else tokenizer

@@ -1,6 +1,6 @@
 """The only place that knows which family a model belongs to."""
 
 from .base import Backbone, State
-from .loading import build_backbone, load_backbone, start_backbone
+from .loading import build_backbone, load_backbone, pretrained_class, start_backbone
 
-__all__ = ["Backbone", "State", "build_backbone", "load_backbone", "start_backbone"]
+__all__ = ["Backbone", "State", "build_backbone", "load_backbone", "pretrained_class", "start_backbone"]

@@ -33,13 +33,17 @@ def build_backbone(config: BackboneConfig, with_head: bool) -> Backbone:
     return _PRETRAINED[config.family](config, with_head)
 
 
-def load_backbone(name: str, **hub_options: Any) -> PreTrainedModel | None:
+def load_backbone(name: str) -> PreTrainedModel | None:
     """The pretrained model of this name, in float32, or None for `lstm`."""
     if name == "lstm":
         return None
-    config = AutoConfig.from_pretrained(name, **hub_options)
-    auto_class = _PRETRAINED[_family(config)].auto_class
-    return auto_class.from_pretrained(name, config=config, dtype=torch.float32, **hub_options)
+    config = AutoConfig.from_pretrained(name)
+    return pretrained_class(config).from_pretrained(name, config=config, dtype=torch.float32)
+
+
+def pretrained_class(config: PreTrainedConfig) -> Any:
+    """The Auto class that loads this model as a backbone. An unsuitable model is refused."""
+    return _PRETRAINED[_family(config)].auto_class
 
 
 def start_backbone(
@@ -75,6 +79,8 @@ def _family(config: PreTrainedConfig) -> str:
     kind = config.model_type
     if kind in MODEL_TYPES:
         return "encoder_decoder"
+    if kind.startswith("maskgan"):
+        raise ValueError(f"{config.name_or_path} is already a MaskGAN. Load it with from_pretrained, or with --model.")
     if kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not config.is_encoder_decoder:
         reason = "is a masked language model, which predicts its blanks all at once and cannot choose their length"
     elif config.is_encoder_decoder:

@@ -43,8 +43,9 @@ class PretrainedBackbone(Backbone):
             settings = {**(config.base_config or {}), "dtype": torch.get_default_dtype()}
             model = (self.auto_class if with_head else AutoModel).from_config(AutoConfig.for_model(**settings))
         self.model, self.name_or_path = model, model.name_or_path
-        self.own_size, width = model.get_input_embeddings().weight.shape
-        self.added = nn.Embedding(config.vocab_size - self.own_size, width)
+        table = model.get_input_embeddings().weight
+        self.own_size, width = table.shape
+        self.added = nn.Embedding(config.vocab_size - self.own_size, width, dtype=table.dtype, device=table.device)
         # Transformers looks for these only on a model's direct children.
         self.all_tied_weights_keys = {f"model.{k}": f"model.{v}" for k, v in model.all_tied_weights_keys.items()}
         self._keep_in_fp32_modules = model._keep_in_fp32_modules

@@ -7,19 +7,28 @@ rows without a word. So the standard library parses, and `datasets` stores.
 import csv
 import gzip
 import json
+import os
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 MAX_CHARACTERS = 10_000_000
 SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
+STANDARD_INPUT = Path("standard input")
 _HEADER_WITHIN = 30  # lines
 
 
 def read_texts(path: str | Path, column: str = "text", encoding: str = "utf-8-sig") -> Iterator[str]:
     """The text of each row of a file, or of a folder's files in name order. An empty row gives an empty string."""
-    for file in list_files(Path(path)):
+    return (text for _, text in read_numbered_texts(path, column, encoding))
+
+
+def read_numbered_texts(path: str | Path, column: str, encoding: str) -> Iterator[tuple[str, str]]:
+    """Each text after the name of its place. The path `-` is standard input."""
+    for file in [STANDARD_INPUT] if path == "-" else list_files(Path(path)):
         suffix = _suffix(file)
         rows: Iterable[tuple[int, object]]
         if suffix == ".parquet":
@@ -31,7 +40,7 @@ def read_texts(path: str | Path, column: str = "text", encoding: str = "utf-8-si
         else:
             rows = enumerate((line.rstrip("\r\n") for line in read_lines(file, encoding)), 1)
         for line, cell in rows:
-            yield as_text(cell, f"{file}, line {line}")
+            yield f"{file}, line {line}", as_text(cell, f"{file}, line {line}")
 
 
 def as_text(cell: object, place: str) -> str:
@@ -58,9 +67,10 @@ def list_files(path: Path) -> list[Path]:
 def read_lines(file: Path, encoding: str) -> Iterator[str]:
     """Lines with their endings."""
     advice = "Name its encoding with --encoding, such as cp1252 or utf-16."
-    opener = gzip.open if file.suffix.lower() == ".gz" else open
+    opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
+    source = os.dup(sys.stdin.fileno()) if file is STANDARD_INPUT else file
     try:
-        with opener(file, "rt", encoding=encoding, newline="") as lines:
+        with opener(source, "rt", encoding=encoding, newline="") as lines:
             for number, line in enumerate(lines, 1):
                 if "\0" in line:
                     raise ValueError(f"{file}, line {number} holds NUL bytes, so it is not {encoding} text. {advice}")

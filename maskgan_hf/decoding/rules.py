@@ -1,24 +1,21 @@
-"""What a fill may be, checked byte by byte so that it holds for any tokenizer.
+"""A fill's length, spacing and whole characters, checked byte by byte so that they hold for any tokenizer.
 
-`Form` covers length, spacing and whole characters. A token is allowed only if the fill can still be finished after
-it, so decoding meets no dead end. `Wording` covers what depends on the words themselves.
+A token is allowed only if the fill can still be finished after it, so decoding meets no dead end.
 """
 
 import codecs
 import re
-from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-import regex
 import torch
 from torch import Tensor
 
-from ..data.vocabulary import UNSPACED, Vocabulary
+from ..data.vocabulary import Vocabulary
 
 STOPS = ",.;:!?，。；：！？、"
-_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
+_MOST_MARKS = 4  # characters of punctuation in a row
 
 
 class Last(Enum):
@@ -33,6 +30,7 @@ class Progress(NamedTuple):
     words: int = 0
     last: Last = Last.NOTHING
     has_letter: bool = False
+    marks: int = 0  # characters of punctuation since the last letter
     pending: bytes = b""  # the start of a character
 
 
@@ -44,35 +42,42 @@ class Form(NamedTuple):
     lead: bool = False  # the first token brings a space, which stands for the one in the user's text
     capital: bool = False
     needs_letter: bool = True
+    prose: bool = True  # no space before punctuation, and no long runs of it
     letter_in_each_word: bool = False
     before_stop: bool = False  # punctuation follows, so the fill must not end in any
     word_cost: int = 1  # the fewest tokens that add a word
 
     def after(self, progress: Progress, piece: bytes) -> Progress | None:
         """The progress after one more token, or None if that token is not allowed."""
-        tokens, words, last, has_letter, pending = progress
-        if not piece or (last is Last.NOTHING and not pending and piece.startswith(b" ") != self.lead):
+        if not piece or (not progress.tokens and piece.startswith(b" ") != self.lead):
             return None
         try:
-            text, used = codecs.utf_8_decode(pending + piece, "strict", False)
+            text, used = codecs.utf_8_decode(progress.pending + piece, "strict", False)
         except UnicodeDecodeError:
             return None
+        _, words, last, has_letter, marks, pending = progress
         for character in text:
             if character == " ":
                 if last is Last.SPACE or (words and self.letter_in_each_word and not has_letter):
                     return None
                 last, has_letter = Last.SPACE, has_letter and not self.letter_in_each_word
-            elif not _writable(character) or (self.capital and not has_letter and words < 2 and "a" <= character <= "z"):
+                continue
+            if not self._may_write(character, last, first_letter=words < 2 and not has_letter):
                 return None
-            else:
-                words += last in (Last.NOTHING, Last.SPACE)
-                last, has_letter = Last.STOP if character in STOPS else Last.OTHER, has_letter or character.isalnum()
-        progress = Progress(tokens + 1, words, last, has_letter, (pending + piece)[used:])
-        if progress.words + (last is Last.SPACE) > self.max_words:
+            words += last in (Last.NOTHING, Last.SPACE)
+            last, has_letter = Last.STOP if character in STOPS else Last.OTHER, has_letter or character.isalnum()
+            marks = 0 if character.isalnum() or not self.prose else marks + 1
+        progress = Progress(progress.tokens + 1, words, last, has_letter, marks, (pending + piece)[used:])
+        if words + (last is Last.SPACE) > self.max_words or (marks > _MOST_MARKS and not progress.pending):
             return None
         if last is Last.STOP and self.before_stop and words == self.max_words and progress.tokens >= self.min_tokens:
             return None  # all that could follow is more of the same word
         return progress if progress.tokens + self._tokens_to_finish(progress) <= self.max_tokens else None
+
+    def _may_write(self, character: str, last: Last, first_letter: bool) -> bool:
+        if self.prose and last is Last.SPACE and character in STOPS:
+            return False
+        return _writable(character) and not (self.capital and first_letter and "a" <= character <= "z")
 
     def complete(self, progress: Progress) -> bool:
         return progress.tokens >= self.min_tokens and not self._tokens_to_finish(progress)
@@ -84,27 +89,6 @@ class Form(NamedTuple):
             return _bytes_to_finish(progress.pending) + missing_words * self.word_cost
         bad_end = progress.last is Last.STOP and self.before_stop and not missing_words
         return (between_words or bad_end or (self.needs_letter and not progress.has_letter)) + missing_words * self.word_cost
-
-
-class Wording(NamedTuple):
-    banned: regex.Pattern | None = None
-    following: tuple[str, ...] = ()  # the first words after the blank, which the fill must not echo
-
-    def allows(self, text: str, last_word: bool) -> bool:
-        """Whether a fill may read `text` so far. `last_word` says that no other word will follow."""
-        if self.banned and self.banned.search(text):
-            return False
-        words = tuple(text.casefold().split())
-        return not any(words[-n:] == self.following[:n] for n in range(2 - last_word, len(self.following) + 1))
-
-
-def ban(phrases: Sequence[str]) -> regex.Pattern | None:
-    """Matches any of the phrases as whole words, in any case."""
-    patterns = []
-    for phrase in (" ".join(phrase.split()) for phrase in phrases):
-        before, after = (regex.match(_LETTER, edge, regex.V1) for edge in (phrase[0], phrase[-1]))
-        patterns.append(f"(?<!{_LETTER})" * bool(before) + regex.escape(phrase) + f"(?!{_LETTER})" * bool(after))
-    return regex.compile("|".join(patterns), regex.V1 | regex.IGNORECASE) if patterns else None
 
 
 class TokenMasks:

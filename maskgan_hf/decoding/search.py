@@ -16,7 +16,8 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 from ..data.layouts import NO_CLOSER, Example, Slot
 from ..data.vocabulary import Vocabulary
 from .loop import Move, decode
-from .rules import Form, Progress, TokenMasks, Wording
+from .rules import Form, Progress, TokenMasks
+from .wording import Wording
 
 _NOISE_OFFSETS = 2**20
 _LAST_RESORT = 1e4
@@ -200,8 +201,8 @@ class _Search:
             if progress is None:
                 continue
             fill = Fill(beam.fill.tokens if closing else (*beam.fill.tokens, token), beam.fill.log_prob + log_prob)
-            last_word = closing or progress.words == form.max_words or progress.tokens == form.max_tokens
-            if not wording.allows(self.vocabulary.decode(fill.tokens), last_word):
+            finished, last_word = closing or progress.tokens == form.max_tokens, progress.words == form.max_words
+            if not wording.allows(self.vocabulary.decode(fill.tokens), last_word=last_word, finished=finished):
                 continue
             rank = beam.rank + score / self.strategy.temperature
             after = _Beam(beam.job, beam.at, beam.done, fill, progress, rank, beam.log_weight + log_weight)

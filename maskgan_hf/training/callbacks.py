@@ -1,5 +1,6 @@
 """What happens around each step: seeds, rates, the change of stage, clipping, and what is shown."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -132,3 +133,4 @@ class StageProgress(ProgressCallback):
         ]
         if state.is_world_process_zero and shown:
             tqdm.write(f"step {state.global_step} [{self.schedule.stage(state.global_step - 1)}]  " + "  ".join(shown))
+            sys.stdout.flush()

@@ -14,7 +14,7 @@ from ..data.corpus import column_texts, store_texts
 from ..data.files import read_texts
 from ..data.tokenization import KINDS, train_tokenizer
 from ..modeling import MaskGANModel
-from ..networks import resolve_backbone
+from ..networks import check_model_name, resolve_backbone
 from .arguments import MaskGANTrainingArguments, setting
 from .saving import check_output_dir
 from .trainer import MaskGANTrainer
@@ -120,6 +120,7 @@ def _build_model(
     if choice.model and choice != ModelArguments(model=choice.model):
         raise ValueError("--model continues a saved model as it is, so drop the flags that describe a new one.")
     if saved := checkpoint or choice.model:
+        check_model_name(saved)
         return MaskGANModel.from_pretrained(saved, dtype="float32"), AutoTokenizer.from_pretrained(saved)
     kind, tokenizer = choice.tokenizer, None
     if choice.backbone != "lstm" and kind in KINDS:

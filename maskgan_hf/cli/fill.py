@@ -1,0 +1,128 @@
+"""`maskgan fill`."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from itertools import chain
+from pathlib import Path
+from queue import Queue
+from threading import Thread
+from typing import Any
+
+from tqdm import tqdm
+
+from ..data.files import read_numbered_texts
+from ..infilling.options import FillOptions, check
+from ..infilling.pipeline import DEFAULT_MODEL, AutoModelForInfilling, TextInfillingPipeline
+from ..infilling.syntax import parse
+from ..networks import check_model_name
+from . import display
+from .parsing import Parser
+
+_READ_AHEAD = 256
+_FLAG_TYPES: dict[Any, dict[str, Any]] = {
+    bool: {"action": argparse.BooleanOptionalAction},
+    float: {"type": float},
+    str | None: {},
+    list[str] | None: {"nargs": "+", "action": "extend"},
+}
+
+
+def main(argv: list[str]) -> None:
+    parser = _parser()
+    args, unknown = parser.parse_known_intermixed_args(argv)
+    parser.refuse_unknown(unknown)
+    if args.prompts and args.input:
+        parser.error("give prompts or --input, not both")
+    if not (args.prompts or args.input) and (args.bad_words or args.candidates) and sys.stdin.isatty():
+        parser.error("no prompt; put it before --bad_words and --candidates, which take every word after them")
+    options = check({option.name: value for option in fields(FillOptions) if (value := getattr(args, option.name)) is not None})
+
+    def rows() -> Iterator[str]:
+        pattern = args.blank_pattern and re.compile(args.blank_pattern)
+        for place, text in _read(args):
+            try:
+                parse(text, pattern)
+            except ValueError as error:
+                raise ValueError(f"{place}: {error}") from None
+            yield text
+
+    # Whatever can be read twice is checked to its end first, so that a mistake costs no work.
+    rereadable = args.prompts or (args.input and not Path(args.input).is_fifo())
+    total = sum(1 for _ in rows()) if rereadable else None
+    fill = _load(args)
+    with tqdm(total=total, unit="prompt", delay=2, disable=None if total or not sys.stdin.isatty() else True) as progress:
+        for chunk in _as_available(rows()):
+            for results in fill(chunk, **options):
+                if args.explain:
+                    results = [result | {"tokens": fill.explain(result)} for result in results]
+                with progress.external_write_mode():
+                    print(_format(results, args), flush=True)
+                progress.update()
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="maskgan fill", description="Fill the blanks in prompts, standard input or a file.")
+    parser.formatter_class = argparse.HelpFormatter
+    parser.add_argument("prompts", nargs="*", metavar="PROMPT", help="Text with <blank>, <blank:3>, <blank:2-6> or <blank:3t>.")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="A saved model or a T5 checkpoint: %(default)s.")
+    parser.add_argument("--input", metavar="FILE", help="One prompt a row: text, CSV, TSV, JSON Lines or Parquet.")
+    parser.add_argument("--text_column", default="text", help="The column of --input that holds the prompts.")
+    parser.add_argument("--encoding", default="utf-8-sig", help="The encoding of --input or standard input: UTF-8.")
+    parser.add_argument("--json", action="store_true", help="Print each prompt's results as one line of JSON.")
+    parser.add_argument("--explain", action="store_true", help="Show what the networks make of each filled token.")
+    parser.add_argument("--device", help="Such as cpu or cuda:1. By default a GPU if there is one.")
+    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
+    for option in fields(FillOptions):
+        parser.add_argument(f"--{option.name}", **_FLAG_TYPES.get(option.type, {"type": int}), **option.metadata)
+    return parser
+
+
+def _read(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
+    if args.prompts:
+        return ((f"Prompt {number}", text) for number, text in enumerate(args.prompts, 1))
+    rows = read_numbered_texts(args.input or "-", args.text_column, args.encoding)
+    return ((place, text) for place, text in rows if text.strip())
+
+
+def _load(args: argparse.Namespace) -> Any:
+    check_model_name(args.model)
+    model = AutoModelForInfilling.from_pretrained(args.model, dtype=args.dtype)
+    return TextInfillingPipeline(model, device=args.device)
+
+
+def _as_available(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Chunks of whatever has been read so far, so that a file is batched and a slow pipe is answered at once."""
+    queue: Queue[str | Exception | None] = Queue(_READ_AHEAD)
+
+    def read() -> None:
+        try:
+            for text in chain(texts, [None]):
+                queue.put(text)
+        except Exception as error:
+            queue.put(error)
+
+    Thread(target=read, daemon=True).start()
+    while True:
+        items = [queue.get()]
+        items += [queue.get() for _ in range(queue.qsize())]
+        if chunk := [item for item in items if isinstance(item, str)]:
+            yield chunk
+        if isinstance(items[-1], Exception):
+            raise items[-1]
+        if items[-1] is None:
+            return
+
+
+def _format(results: list[dict[str, Any]], args: argparse.Namespace) -> str:
+    if args.json:
+        return json.dumps(results)
+    lines = []
+    for result in results:
+        lines.append(display.highlighted(result))
+        if args.explain:
+            lines.append(display.token_table(result["tokens"]))
+    return "\n".join(lines)

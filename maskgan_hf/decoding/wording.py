@@ -1,0 +1,64 @@
+"""What a fill may say: no banned phrase, no stutter and no echo of the words around it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import regex
+
+from ..data.vocabulary import UNSPACED
+from .rules import STOPS
+
+_LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
+_UNFINISHED_WORD = regex.compile(rf"(?V1r){_LETTER}+$")
+_SENTENCE_END = regex.compile(r"[.!?]\s|\n")
+_NEARBY_CHARACTERS = 80
+
+Words = tuple[str, ...]
+
+
+class Wording(NamedTuple):
+    banned: regex.Pattern | None = None
+    before: Words = ()  # the nearby words of the blank's own sentence
+    after: Words = ()
+    # Judge a word as soon as its letters are there. That rules out "bad" + "ge", but refusing later would leave
+    # "bad" nothing to do but grow into nonsense. Where tokens are characters it would rule out too much.
+    eager: bool = True
+
+    @classmethod
+    def between(cls, before: str, after: str, banned: regex.Pattern | None, eager: bool) -> Self:
+        left = _SENTENCE_END.split(before[-_NEARBY_CHARACTERS:])[-1] if before[-1:].isspace() else ""
+        right = _SENTENCE_END.split(after[:_NEARBY_CHARACTERS])[0] if not after[:1].isalnum() else ""
+        # Punctuation between the blank and the next word stays as an empty word, which nothing equals.
+        return cls(banned, _words(left), _words(right), eager)
+
+    def allows(self, text: str, *, last_word: bool, finished: bool) -> bool:
+        """Whether a fill may read `text` so far. `last_word` says that no other word will follow."""
+        if not (self.eager or finished):
+            text, last_word = _UNFINISHED_WORD.sub("", text), False
+        if self.banned and self.banned.search(text):
+            return False
+        words = _words(text)
+        if not words or not words[-1]:
+            return True
+        last = last_word or finished
+        if words[-1:] == (*self.before, *words)[-2:-1] or (last and words[-1:] == self.after[:1]):
+            return False
+        run = words[-3:]
+        return len(run) < 3 - last or not (_holds(self.before, run) or _holds(self.after, run) or words[-2:] == self.after[:2])
+
+
+def ban(phrases: Sequence[str]) -> regex.Pattern | None:
+    """Matches any of the phrases as whole words, in any case."""
+    patterns = []
+    for phrase in (" ".join(phrase.split()) for phrase in phrases):
+        before, after = (regex.match(_LETTER, edge, regex.V1) for edge in (phrase[0], phrase[-1]))
+        patterns.append(f"(?<!{_LETTER})" * bool(before) + regex.escape(phrase) + f"(?!{_LETTER})" * bool(after))
+    return regex.compile("|".join(patterns), regex.V1 | regex.IGNORECASE) if patterns else None
+
+
+def _words(text: str) -> Words:
+    return tuple(word.rstrip(STOPS) for word in text.casefold().split())
+
+
+def _holds(words: Words, run: Words) -> bool:
+    return any(words[start : start + len(run)] == run for start in range(len(words)))

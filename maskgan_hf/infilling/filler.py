@@ -1,0 +1,219 @@
+"""Filling many prompts at once, a window of each at a time, so that later windows see earlier fills."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from random import Random
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import PreTrainedTokenizerBase
+
+from ..data.layouts import Batch, Example
+from ..data.vocabulary import Vocabulary
+from ..decoding.rules import TokenMasks
+from ..decoding.search import Job, Result, Strategy, search
+from ..modeling import MaskGANModel
+from ..networks import MaskGANGenerator
+from .jobs import JobMaker
+from .options import MAX_ALTERNATIVES, FillOptions
+from .syntax import Prompt
+from .windows import Plan, Window, Windower
+
+_ROWS_PER_WINDOW = 8  # a batch has at most this many beams or samples for each of `batch_size`
+# A model that is told each length would always find the shortest likeliest, so its scores are taken per word.
+_PER_WORD = 0.75
+
+T = TypeVar("T")
+
+
+class Draft(NamedTuple):
+    """The fills of a prompt's parts so far."""
+
+    texts: tuple[str, ...] = ()
+    log_scores: tuple[float, ...] = ()
+    capped: tuple[bool, ...] = ()
+    log_score: float = 0.0
+    realness: tuple[float, int] = (0.0, 0)  # the sum of log D over tokens, and their number
+
+    def then(self, more: "Draft") -> "Draft":
+        realness = (self.realness[0] + more.realness[0], self.realness[1] + more.realness[1])
+        texts, log_scores = self.texts + more.texts, self.log_scores + more.log_scores
+        return Draft(texts, log_scores, self.capped + more.capped, self.log_score + more.log_score, realness)
+
+    @property
+    def discriminator_score(self) -> float | None:
+        return math.exp(self.realness[0] / self.realness[1]) if self.realness[1] else None
+
+
+class Task(NamedTuple):
+    """One window of one draft."""
+
+    row: int
+    draft: Draft
+    window: Window
+    random: Random
+
+
+class Filler:
+    """Holds nothing about a call, so threads can share it."""
+
+    def __init__(self, model: MaskGANModel | MaskGANGenerator, tokenizer: PreTrainedTokenizerBase) -> None:
+        self.model = model
+        self.generator: MaskGANGenerator = getattr(model, "generator", model)
+        self.layout = self.generator.backbone.layout
+        self.vocabulary = Vocabulary(tokenizer)
+        if len(self.vocabulary.pieces) > self.generator.config.vocab_size:
+            raise ValueError("The tokenizer has more tokens than the model. Use the one that was saved with it.")
+        self.windower = Windower(self.vocabulary, self.layout)
+        self.masks = TokenMasks(self.vocabulary, self.generator.config.vocab_size, self.generator.device)
+
+    @property
+    def has_discriminator(self) -> bool:
+        return isinstance(self.model, MaskGANModel) and self.model.discriminator.config.trained
+
+    def fill(self, prompts: Sequence[Prompt], options: FillOptions) -> list[list[dict[str, Any]]]:
+        """The results of each prompt, best first. A prompt whose rules cannot be met has none."""
+        plans = [self.windower.plan(prompt) for prompt in prompts]
+        seeds = [_seed(prompt, options) for prompt in prompts]
+        independent = options.do_sample and options.num_beams == 1
+        drafts = [[Draft()] * (options.num_return_sequences if independent else 1) for _ in prompts]
+        maker = JobMaker(self.windower, self.layout, self.generator.config.length_hints, options)
+
+        turn, rows = 0, range(len(prompts))
+        while rows := [row for row in rows if turn < len(plans[row].windows)]:
+            tasks = []
+            for row in rows:
+                windows = {d.texts: self.windower.window(plans[row], plans[row].windows[turn], d.texts) for d in dict.fromkeys(drafts[row])}
+                for index, draft in enumerate(drafts[row]):
+                    tasks.append(Task(row, draft, windows[draft.texts], Random(f"{seeds[row]} {turn} {index}")))
+                drafts[row] = []
+            step = self._rank if options.candidates else self._sample if independent else self._search
+            for task, continuations in zip(tasks, step(tasks, maker, options)):
+                drafts[task.row] += map(task.draft.then, continuations)
+            if not independent:
+                for row in rows:
+                    drafts[row] = sorted(drafts[row], key=lambda draft: -draft.log_score)[: options.num_return_sequences]
+            turn += 1
+        return [_results(*row) for row in zip(prompts, plans, drafts)]
+
+    def _search(self, tasks: list[Task], maker: JobMaker, options: FillOptions) -> list[list[Draft]]:
+        groups = [maker.searches(task.window, task.random if options.do_sample else None) for task in tasks]
+        self._run(groups, options, keep=options.num_return_sequences)
+        continuations = []
+        for task, jobs in zip(tasks, groups):
+            found = [self._draft(task.window, job, result) for job in jobs for result in job.results.values()]
+            best = {draft.texts: draft for draft in sorted(found, key=lambda draft: draft.log_score)}
+            continuations.append(list(best.values()))
+        return continuations
+
+    def _sample(self, tasks: list[Task], maker: JobMaker, options: FillOptions) -> list[list[Draft]]:
+        tries = [maker.samples(task.window, [task.random] * options.num_candidates) for task in tasks]
+        self._run([[job for jobs in candidates for job in jobs] for candidates in tries], options, keep=1)
+        picks = [[pick for jobs in candidates if (pick := _resample(jobs, task.random))] for task, candidates in zip(tasks, tries)]
+        drafts = [[self._draft(task.window, *pick) for pick in candidates] for task, candidates in zip(tasks, picks)]
+        if options.num_candidates == 1:
+            return drafts
+        examples = [
+            job.example._replace(fills=[list(fill.tokens) for fill in result.fills])
+            for candidates in picks
+            for job, result in candidates
+        ]
+        realness = iter(self._measure(examples, options, self._realness))
+        judged = [[draft._replace(realness=next(realness)) for draft in candidates] for candidates in drafts]
+        return [sorted(candidates, key=lambda draft: draft.discriminator_score or 0.0)[-1:] for candidates in judged]
+
+    def _rank(self, tasks: list[Task], maker: JobMaker, options: FillOptions) -> list[list[Draft]]:
+        phrases = list(dict.fromkeys(phrase.strip() for phrase in options.candidates or ()))
+        continuations = []
+        for task in tasks:
+            if len(phrases) ** len(task.window.leads) > MAX_ALTERNATIVES:
+                raise ValueError(
+                    f"{len(phrases)} candidates in each of {len(task.window.leads)} nearby blanks make more "
+                    f"alternatives than the limit of {MAX_ALTERNATIVES:,}. Rank fewer, or one blank at a time."
+                )
+            choices = list(product(phrases, repeat=len(task.window.leads)))
+            examples = [self.windower.example(task.window, choice) for choice in choices]
+            log_probs = self._measure(examples, options, self._log_probs)
+            continuations.append([self._scored(*pair, [False] * len(pair[0])) for pair in zip(choices, log_probs)])
+        return continuations
+
+    def _run(self, groups: list[list[Job]], options: FillOptions, keep: int) -> None:
+        shaping = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "repetition_penalty")}
+        strategy = Strategy(options.num_beams, keep, **shaping)
+        most_jobs = max(options.batch_size * _ROWS_PER_WINDOW // options.num_beams, _ROWS_PER_WINDOW * 8 // options.num_beams, 1)
+        groups = sorted(groups, key=lambda jobs: sum(map(len, jobs[0].example.kept)))
+        for windows in _chunks(groups, options.batch_size):
+            for jobs in _chunks([job for jobs in windows for job in jobs], most_jobs):
+                search(self.generator, self.vocabulary, self.masks, jobs, strategy)
+
+    def _draft(self, window: Window, job: Job, result: Result) -> Draft:
+        texts = [self.vocabulary.decode(fill.tokens).strip() for fill in result.fills]
+        capped = [
+            self.layout.chooses_length and not blank.tokens and len(fill.tokens) == form.max_tokens
+            for blank, fill, (form, _) in zip(window.text.blanks, result.fills, job.rules)
+        ]
+        return self._scored(texts, [fill.log_prob for fill in result.fills], capped)
+
+    def _scored(self, texts: Sequence[str], log_probs: Sequence[float], capped: Sequence[bool]) -> Draft:
+        if not self.layout.chooses_length:
+            log_probs = [log_prob / len(text.split()) ** _PER_WORD for text, log_prob in zip(texts, log_probs)]
+        return Draft(tuple(texts), tuple(log_probs), tuple(capped), sum(log_probs))
+
+    def _measure(self, examples: list[Example], options: FillOptions, measure: Any) -> list[Any]:
+        chunks = _chunks(examples, options.batch_size)
+        return [value for chunk in chunks for value in measure(chunk, self.layout.batch(chunk).to(self.generator.device))]
+
+    def _log_probs(self, examples: list[Example], batch: Batch) -> list[list[float]]:
+        """Of each fill of each example, closer included."""
+        rows = (row[blanks] for row, blanks in zip(self.generator(*batch).log_prob, batch.blanks))
+        sizes = ([len(fill) + self.layout.chooses_length for fill in example.fills] for example in examples)
+        return [[part.sum().item() for part in row.split(size)] for row, size in zip(rows, sizes)]
+
+    def _realness(self, examples: list[Example], batch: Batch) -> list[tuple[float, int]]:
+        log_d: Tensor = F.logsigmoid(self.model.discriminator(*batch[:4]).logits).where(batch.blanks, 0.0)
+        return list(zip(log_d.sum(1).tolist(), batch.blanks.sum(1).tolist()))
+
+
+def _chunks(items: list[T], size: int) -> Iterator[list[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _seed(prompt: Prompt, options: FillOptions) -> str:
+    """With a seed, a function of the prompt alone. Without, a draw from torch, so that `set_seed` has its effect."""
+    if not options.do_sample:
+        return ""
+    if options.seed is None:
+        return str(torch.randint(2**62, ()).item())
+    return hashlib.sha256(ascii((options.seed, prompt)).encode()).hexdigest()
+
+
+def _resample(jobs: list[Job], random: Random) -> tuple[Job, Result] | None:
+    """One of the tries, in proportion to its weight: a fill that the rules had to force is seldom the one."""
+    found = [(job, result) for job in jobs for result in job.results.values()]
+    return max(found, key=lambda pick: pick[1].log_weight - math.log(random.expovariate(1) or 1e-300), default=None)
+
+
+def _results(prompt: Prompt, plan: Plan, drafts: list[Draft]) -> list[dict[str, Any]]:
+    results, blanks = [], plan.gather()
+    for draft in sorted(drafts, key=lambda draft: (-(draft.discriminator_score or 0.0), -draft.log_score)):
+        texts = [
+            "".join(plan.parts.kept[part] * (part > parts.start) + draft.texts[part] for part in parts) for parts in blanks
+        ]
+        sequence, spans = prompt.splice(texts)
+        fills = [
+            {
+                "text": text,
+                "start": start,
+                "end": end,
+                "score": math.exp(sum(draft.log_scores[parts.start : parts.stop])),
+                "finish_reason": "length" if draft.capped[parts[-1]] else "stop",
+            }
+            for text, (start, end), parts in zip(texts, spans, blanks)
+        ]
+        judged = {"discriminator_score": draft.discriminator_score} if draft.realness[1] else {}
+        results.append({"sequence": sequence, "score": math.exp(draft.log_score), **judged, "fills": fills})
+    return results

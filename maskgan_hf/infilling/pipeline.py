@@ -1,0 +1,170 @@
+"""`pipeline("text-infilling")`."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModel, AutoTokenizer, Pipeline, PreTrainedModel
+from transformers.pipelines import PIPELINE_REGISTRY
+
+from ..backbones import pretrained_class
+from ..modeling import MaskGANModel
+from ..networks import MaskGANGenerator, MaskGANPreTrainedModel
+from .explain import explain
+from .filler import Filler
+from .options import FillOptions, check
+from .syntax import Prompt, parse
+
+TASK = "text-infilling"
+DEFAULT_MODEL = "google-t5/t5-base"
+
+Results = list[dict[str, Any]]
+
+_PLAIN_WINDOW = 128  # tokens, for a checkpoint that has not been tuned to another length
+_SORTED_BATCHES = 16  # prompts are sorted by length within this many batches
+_SETUP = ("task", "device", "binary_output", "dtype", "torch_dtype", "args_parser", "num_workers")
+
+
+class TextInfillingPipeline(Pipeline):
+    """Fills the blanks in text and leaves the rest as it is. docs/pipeline.md has the syntax and the options.
+
+    ```python
+    fill = pipeline("text-infilling", model="google-t5/t5-small")
+    fill("The <blank:1> was <blank>.", num_return_sequences=3)
+    ```
+    """
+
+    _load_tokenizer = True
+    _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
+
+    def __init__(self, model: PreTrainedModel, tokenizer: Any = None, **kwargs: Any) -> None:
+        if tokenizer is None:
+            if not model.name_or_path:
+                raise ValueError("Pass the model's tokenizer too: pipeline(..., tokenizer=tokenizer).")
+            tokenizer = AutoTokenizer.from_pretrained(model.name_or_path)
+        setup = {name: kwargs.pop(name) for name in _SETUP if name in kwargs}
+        super().__init__(_as_filling_model(model, tokenizer), tokenizer, **{"task": TASK, **setup})
+        self.filler = Filler(self.model, tokenizer)
+        self._given = check(kwargs)
+        self._options({})
+
+    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+        """A prompt gives a list of results, best first, and a list of prompts a list of such lists.
+
+        A dataset or a generator gives an iterator of them, which reads ahead only a little.
+        """
+        options = self._options(kwargs)
+        if isinstance(inputs, str | bytes | Mapping) or not (isinstance(inputs, Iterable) or _is_dataset(inputs)):
+            return next(self._stream(iter([self.preprocess(inputs, options)]), options, first_chunk=1))
+        rows = (inputs[row] for row in range(len(inputs))) if not isinstance(inputs, Iterable) else inputs
+        prompts = (self.preprocess(prompt, options, row) for row, prompt in enumerate(rows))
+        if _is_dataset(inputs) or not isinstance(inputs, Sized):
+            return self._stream(prompts, options, first_chunk=1)
+        # Parse them all first, so that a bad row is reported before any work is done.
+        return list(self._stream(iter(list(prompts)), options, first_chunk=len(inputs)))
+
+    def explain(self, completed: str | Mapping[str, Any]) -> list[dict[str, Any]]:
+        """A row for each token of the fills in a result, of the spans in `{"text", "spans"}`, or of a whole text.
+
+        It has the generator's `probability` and, if there is a discriminator, its `discriminator` verdict and the
+        `reward`, `return`, `baseline` and `advantage` that training would assign. Without one those are None.
+        """
+        with self._running():
+            return explain(self.filler, completed)
+
+    def preprocess(self, inputs: Any, options: FillOptions, row: int | None = None) -> Prompt:
+        try:
+            return parse(inputs, None if options.blank_pattern is None else re.compile(options.blank_pattern))
+        except ValueError as error:
+            raise ValueError(f"Row {row or 0}: {error}") from None
+
+    def _forward(self, prompts: list[Prompt], options: FillOptions) -> list[Results]:
+        with self._running():
+            return self.filler.fill(prompts, options)
+
+    def postprocess(self, results: Results, row: int = 0) -> Results:
+        if not results:
+            raise ValueError(
+                f"Row {row}: no fill meets the rules. Ban fewer words or allow more tokens; "
+                "if neither is set, the model's weights may not be finite."
+            )
+        return results
+
+    def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
+        """The options that this pipeline was made with become the saved model's defaults."""
+        # The inherited method would mark the folder as needing `trust_remote_code`.
+        config = self.filler.generator.config
+        before, options = config.fill_defaults, self._options({})
+        names = (before.keys() | self._given.keys() | {"do_sample"}) - {"batch_size"}
+        values = {name: getattr(options, name) for name in sorted(names)}
+        config.fill_defaults = {name: getattr(value, "pattern", value) for name, value in values.items()}
+        try:
+            self.model.save_pretrained(save_directory, **kwargs)
+        finally:
+            config.fill_defaults = before
+        self.tokenizer.save_pretrained(save_directory)
+
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        return {}, check(kwargs), {}
+
+    def _options(self, given: dict[str, Any]) -> FillOptions:
+        options = FillOptions.resolve(self.filler.generator.config.fill_defaults, self._given | given)
+        if options.num_candidates > 1 and not self.filler.has_discriminator:
+            raise ValueError(
+                "num_candidates needs a trained discriminator, and this model has none. "
+                "Use the final model of a `maskgan train` run with discriminator steps, or drop num_candidates."
+            )
+        return options
+
+    def _running(self) -> Any:
+        if self.model.training:
+            self.model.eval()
+        return torch.inference_mode()
+
+    def _stream(self, prompts: Iterator[Prompt], options: FillOptions, first_chunk: int) -> Iterator[Results]:
+        """Chunks grow from `first_chunk`, so a stream answers at once and then runs at full speed."""
+        row, most = 0, options.batch_size * _SORTED_BATCHES
+        size = max(min(first_chunk, most), 1)
+        while chunk := list(islice(prompts, size)):
+            for results in self._forward(chunk, options):
+                yield self.postprocess(results, row)
+                row += 1
+            size = min(size * 4, most)
+
+
+def _is_dataset(inputs: Any) -> bool:
+    """Of torch or of `datasets`, which is not imported for this."""
+    return isinstance(inputs, torch.utils.data.Dataset) or hasattr(inputs, "column_names")
+
+
+def _as_filling_model(model: PreTrainedModel, tokenizer: Any) -> MaskGANModel | MaskGANGenerator:
+    if isinstance(model, MaskGANModel | MaskGANGenerator):
+        return model
+    if isinstance(model, MaskGANPreTrainedModel):
+        raise ValueError(f"A {type(model).__name__} cannot fill blanks. Load the generator or the whole model.")
+    generator = MaskGANGenerator.from_backbone(model, tokenizer)
+    if generator.backbone.needs_training:
+        name = model.name_or_path or "NAME"
+        raise ValueError(
+            f"{model.name_or_path or 'This model'} has not learned to fill blanks. Teach it with "
+            f"`maskgan train --backbone {name}`, or use a T5 model such as {DEFAULT_MODEL}, which needs no training."
+        )
+    generator.config.window_length = _PLAIN_WINDOW
+    return generator.to(device=model.device)
+
+
+class AutoModelForInfilling:
+    """Loads a saved MaskGAN, or a plain checkpoint that could be its backbone."""
+
+    @staticmethod
+    def from_pretrained(name: str, **kwargs: Any) -> PreTrainedModel:
+        config = kwargs.pop("config", None) or AutoConfig.from_pretrained(name)
+        return (AutoModel if config.model_type.startswith("maskgan") else pretrained_class(config)).from_pretrained(name, **kwargs)
+
+
+def register() -> None:
+    default = {"model": (DEFAULT_MODEL, "main")}
+    PIPELINE_REGISTRY.register_pipeline(TASK, TextInfillingPipeline, AutoModelForInfilling, default, "text")

@@ -1,0 +1,116 @@
+"""Prompts: finding their blanks, and splicing fills back in."""
+
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..data.files import MAX_CHARACTERS
+
+MAX_BLANKS = 10_000
+MAX_WORDS = 1_000
+
+SYNTAX = "<blank>, <blank:3> for three words, <blank:2-6> for a range or <blank:3t> for three tokens"
+# Anything that was surely meant as a marker, so that a typo is an error and not text. `<blanket>` is text.
+_MARKER = re.compile(r"(\\?)(<[ ]?blank(?![a-z])[^<>\n]{0,24}>?)", re.IGNORECASE)
+_WELL_FORMED = re.compile(r"<blank(?::([0-9]+)(?:-([0-9]+)|(t))?)?>")
+
+
+class Blank(NamedTuple):
+    min_words: int = 1
+    max_words: int | None = None
+    tokens: int | None = None
+    text: str | None = None  # what stood there, if the blank is a span of existing text
+
+
+class Prompt(NamedTuple):
+    """The text as kept[0], blanks[0], kept[1], ..., kept[-1]."""
+
+    kept: Sequence[str]
+    blanks: Sequence[Blank]
+
+    def splice(self, fills: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
+        """The completed text, and where each fill is in it. The kept text is never tokenised on this path."""
+        parts, spans, at = [self.kept[0]], [], len(self.kept[0])
+        for fill, kept in zip(fills, self.kept[1:], strict=True):
+            parts += [fill, kept]
+            spans.append((at, at + len(fill)))
+            at += len(fill) + len(kept)
+        return "".join(parts), spans
+
+
+def parse(row: Any, blank_pattern: re.Pattern[str] | None = None) -> Prompt:
+    """A string with markers, or {"text": ..., "spans": [(start, end), ...]}."""
+    text, spans = (row.get("text"), row.get("spans")) if isinstance(row, Mapping) else (row, None)
+    if not isinstance(text, str):
+        raise ValueError(f'a prompt is a string or {{"text": ..., "spans": [(start, end)]}}, not {row!r:.60}.')
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"the prompt has {len(text):,} characters and the limit is {MAX_CHARACTERS:,}. Split it.")
+    if spans is not None:
+        found = _spans(text, spans)
+    else:
+        found = _markers(text) if blank_pattern is None else _matches(text, blank_pattern)
+    kept: list[list[str]] = [[]]
+    blanks: list[Blank] = []
+    at = 0
+    for start, end, blank in found:
+        kept[-1].append(text[at:start])
+        at = end
+        if blank is not None:
+            blanks.append(blank)
+            kept.append([])
+        if len(blanks) > MAX_BLANKS:
+            raise ValueError(f"the prompt has more blanks than the limit of {MAX_BLANKS:,}. Split it.")
+    kept[-1].append(text[at:])
+    if not blanks:
+        asked = "spans is empty" if spans is not None else blank_pattern and f"nothing matches {blank_pattern.pattern!r}"
+        raise ValueError(
+            f"{text!r:.60} has no blank{f' ({asked})' if asked else ''}. "
+            f"Mark one with {SYNTAX}, or name another marker with blank_pattern."
+        )
+    return Prompt(["".join(parts) for parts in kept], blanks)
+
+
+def _markers(text: str) -> Iterator[tuple[int, int, Blank | None]]:
+    """Each marker, and with None in place of a blank each backslash that escapes one."""
+    for match in _MARKER.finditer(text):
+        yield (*match.span(1), None) if match[1] else (*match.span(), _blank(match[2], match.start()))
+
+
+def _blank(marker: str, offset: int) -> Blank:
+    place = f"{marker!r} at offset {offset}"
+    if not (match := _WELL_FORMED.fullmatch(marker)):
+        raise ValueError(f"{place} is not a valid marker. Write {SYNTAX}; a backslash before it makes it text.")
+    if match[1] is None:
+        return Blank()
+    low, high = int(match[1]), int(match[2] or match[1])
+    if not 1 <= low <= high:
+        raise ValueError(f"{place} has no possible length. Lengths start at 1, and the lower comes first: <blank:2-6>.")
+    if high > MAX_WORDS:
+        raise ValueError(f"{place} is longer than the limit of {MAX_WORDS:,}. Use several blanks.")
+    return Blank(tokens=low) if match[3] else Blank(low, high)
+
+
+def _matches(text: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, int, Blank | None]]:
+    for match in pattern.finditer(text):
+        if not match[0]:
+            raise ValueError(f"blank_pattern {pattern.pattern!r} matches an empty string. Make it need a character.")
+        yield *match.span(), Blank()
+
+
+def _spans(text: str, spans: Any) -> Iterator[tuple[int, int, Blank | None]]:
+    try:
+        pairs = sorted((operator.index(start), operator.index(end)) for start, end in spans)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"spans must be pairs of integers, such as [(4, 8)], not {spans!r:.60}.") from error
+    at = 0
+    for start, end in pairs:
+        if not 0 <= start <= end <= len(text):
+            raise ValueError(f"span {(start, end)} is not a (start, end) within the text's {len(text)} characters.")
+        if start < at:
+            raise ValueError(f"span {(start, end)} overlaps the one before it. Merge them.")
+        at, old = end, text[start:end].strip()
+        if old:  # whitespace at a span's edges stays, or the fill would be glued to its neighbours
+            start = text.index(old, start)
+            end = start + len(old)
+        yield start, end, Blank(text=old)
