@@ -43,8 +43,6 @@ class BackboneConfig(_VersionedConfig):
     suffix_ids: list[int] = field(default_factory=list)
     lora_rank: int = 0
 
-    trained: bool = False
-
     def __post_init__(self, **kwargs: Any) -> None:
         for name in ("hidden_size", "window_length", "num_layers"):
             if getattr(self, name) < 1:
@@ -65,6 +63,8 @@ class MaskGANGeneratorConfig(BackboneConfig):
 class MaskGANDiscriminatorConfig(BackboneConfig):
     model_type = "maskgan_discriminator"
     base_config_key = "discriminator_config"
+
+    trained: bool = False
 
 
 class MaskGANCriticConfig(_VersionedConfig):
@@ -95,7 +95,7 @@ class MaskGANConfig(_VersionedConfig):
             raise ValueError(f"{misplaced} describe one network. Pass them as MaskGANConfig(generator_config={{...}}).")
         self._convert("generator_config", {})
         shape = {name: getattr(self.generator_config, name) for name in BackboneConfig.__annotations__}
-        self._convert("discriminator_config", shape | {"trained": False})
+        self._convert("discriminator_config", shape)
         self._convert("critic_config", {"hidden_size": self.discriminator_config.hidden_size})
         super().__post_init__(**kwargs)
 

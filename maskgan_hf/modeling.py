@@ -90,6 +90,13 @@ class MaskGANModel(MaskGANPreTrainedModel):
         config = MaskGANConfig(generator_config=filling.config, discriminator_config=judging.config)
         return cls(config, filling, judging).eval()
 
+    @classmethod
+    def from_generator(cls, generator: MaskGANGenerator) -> Self:
+        """Around a trained generator, with a discriminator that starts from its weights."""
+        model = cls(MaskGANConfig(generator_config=generator.config), generator)
+        model.discriminator.backbone.start_from(generator.backbone)
+        return model.eval()
+
     def forward(
         self,
         batch: Batch,
@@ -107,6 +114,7 @@ class MaskGANModel(MaskGANPreTrainedModel):
         count = batch.blanks.sum().clamp(min=1) if count is None else count
         self.generator.backbone.set_dropout(stage in ("lm", "mle"))  # with it, sampling and scoring are two policies
         self.discriminator.backbone.set_dropout(True)
+        losses: dict[str, Tensor]
         statistics: dict[str, Tensor] = {}
         if stage in ("lm", "mle"):
             log_prob = self.generator.score(None if stage == "lm" else self.generator.encode(batch), batch)
@@ -164,7 +172,9 @@ class MaskGANModel(MaskGANPreTrainedModel):
         filled_width = filled.targets.shape[1]
 
         def both(first: Tensor, second: Tensor) -> Tensor:
-            return torch.cat([F.pad(part, (0, max(real_width, filled_width) - part.shape[1])) for part in (first, second)])
+            return torch.cat(
+                [F.pad(part, (0, max(real_width, filled_width) - part.shape[1])) for part in (first, second)]
+            )
 
         rows = torch.cat([torch.arange(size, device=source.device), source])
         targets, blanks = both(real.targets, filled.targets), both(real.blanks, filled.blanks)
@@ -176,7 +186,9 @@ class MaskGANModel(MaskGANPreTrainedModel):
         if reinforce.baseline == "leave_one_out":
             return objectives.leave_one_out_baseline(verdict.returns, reinforce.num_samples)
         none = torch.zeros_like(verdict.returns)
-        return {"critic": verdict.values, "moving_average": self.critic.average_return, "none": none}[reinforce.baseline]
+        return {"critic": verdict.values, "moving_average": self.critic.average_return, "none": none}[
+            reinforce.baseline
+        ]
 
 
 def _tally(values: Tensor, mask: Tensor) -> Tensor:

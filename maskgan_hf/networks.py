@@ -19,7 +19,6 @@ from transformers.utils import ModelOutput
 
 from . import objectives
 from .backbones import Backbone, State, build_backbone, load_backbone, start_backbone
-from .backbones.lstm import ResidualOutput
 from .configuration import BackboneConfig, MaskGANCriticConfig, MaskGANDiscriminatorConfig, MaskGANGeneratorConfig
 from .data.layouts import Batch
 
@@ -65,7 +64,7 @@ class MaskGANPreTrainedModel(PreTrainedModel):
         elif isinstance(module, nn.Embedding):
             init.normal_(module.weight, std=0.1)
         elif isinstance(module, nn.Linear):
-            init.normal_(module.weight, std=0.0 if isinstance(module, ResidualOutput) else 0.02)
+            init.normal_(module.weight, std=getattr(module, "init_std", 0.02))
             if module.bias is not None:
                 init.zeros_(module.bias)
 
@@ -96,23 +95,11 @@ class _BackboneNetwork(MaskGANPreTrainedModel):
         return self.backbone.encode(batch.context, batch.context_mask)
 
 
-def check_model_name(name: str) -> None:
-    """Name a mistyped folder as one, where Transformers would complain of a Hub id."""
-    path = Path(name)
-    if path.is_dir() and not (path / "config.json").is_file() and name != "lstm":
-        raise FileNotFoundError(f"{name} holds no model: it has no config.json.")
-    if path.is_file() or (not path.exists() and (name.startswith((".", "/", "~")) or len(path.parts) > 2)):
-        raise FileNotFoundError(f"{name} is not a folder. Name a saved model's folder, or a model on the Hub.")
-
-
 def resolve_backbone(
     backbone: Any, tokenizer: PreTrainedTokenizerBase | None
 ) -> tuple[PreTrainedModel | None, PreTrainedTokenizerBase]:
     """The loaded model, which is None for the LSTM, and its tokenizer."""
-    model = backbone
-    if isinstance(backbone, str | Path):
-        check_model_name(str(backbone))
-        model = load_backbone(str(backbone))
+    model = load_backbone(str(backbone)) if isinstance(backbone, str | Path) else backbone
     if tokenizer is None and model is None:
         raise ValueError("The LSTM needs a tokenizer. Pass tokenizer=maskgan_hf.train_tokenizer(texts), or any other.")
     return model, AutoTokenizer.from_pretrained(getattr(model, "name_or_path", "")) if tokenizer is None else tokenizer
@@ -177,7 +164,9 @@ class MaskGANDiscriminator(_BackboneNetwork):
         # Pretrained states have a few huge dimensions, which would swamp a fresh head.
         hidden = F.layer_norm(hidden, hidden.shape[-1:])
         # A baseline that has seen token t would cancel the very reward that token earned.
-        return DiscriminatorOutput(logits=self.head(hidden[:, 1:])[..., 0].float(), states_before=hidden[:, :-1].detach())
+        return DiscriminatorOutput(
+            logits=self.head(hidden[:, 1:])[..., 0].float(), states_before=hidden[:, :-1].detach()
+        )
 
 
 class MaskGANCritic(MaskGANPreTrainedModel):

@@ -22,7 +22,9 @@ def make_cases(path: str, count: int, seed: int) -> list[tuple[list[str], list[s
     """One sentence of 8 to 30 words from each text, as its kept parts and the 1 to 3 words that each blank hides."""
     chance, cases = random.Random(seed), []
     for text in read_texts(path):
-        sentences = [part for part in SENTENCE_BREAK.split(text) if 8 <= len(WORD.findall(part)) <= 30 and "<" not in part]
+        sentences = [
+            part for part in SENTENCE_BREAK.split(text) if 8 <= len(WORD.findall(part)) <= 30 and "<" not in part
+        ]
         if not sentences:
             continue
         sentence = chance.choice(sentences)
@@ -63,10 +65,16 @@ def by_generate(name: str, beams: int):
         outputs = []
         for start in range(0, len(cases), 32):
             batch = [kept for kept, _ in cases[start : start + 32]]
-            prompts = ["".join(f"{text}<extra_id_{i}>" for i, text in enumerate(kept[:-1])) + kept[-1] for kept in batch]
-            tokens = model.generate(**tokenizer(prompts, padding=True, return_tensors="pt"), max_new_tokens=24, num_beams=beams)
+            prompts = [
+                "".join(f"{text}<extra_id_{i}>" for i, text in enumerate(kept[:-1])) + kept[-1] for kept in batch
+            ]
+            tokens = model.generate(
+                **tokenizer(prompts, padding=True, return_tensors="pt"), max_new_tokens=24, num_beams=beams
+            )
             for kept, text in zip(batch, tokenizer.batch_decode(tokens)):
-                found = [re.search(rf"<extra_id_{i}>(.*?)(?=<extra_id|</s>|<pad>|$)", text) for i in range(len(kept) - 1)]
+                found = [
+                    re.search(rf"<extra_id_{i}>(.*?)(?=<extra_id|</s>|<pad>|$)", text) for i in range(len(kept) - 1)
+                ]
                 fills = [match[1].strip() if match else "" for match in found]
                 outputs.append((fills, splice(kept, fills)))
         return outputs
@@ -107,7 +115,8 @@ def main() -> None:
         pairs = [pair for (_, true), (fills, _) in zip(cases, outputs) for pair in zip(fills, true)]
         changed = sum(sequence != splice(kept, fills) for (kept, _), (fills, sequence) in zip(cases, outputs))
         print(
-            f"{name}: exact {sum(fill == true for fill, true in pairs)}, unusable {sum(unusable(f) for f, _ in pairs)}, "
+            f"{name}: exact {sum(fill == true for fill, true in pairs)}, "
+            f"unusable {sum(unusable(f) for f, _ in pairs)}, "
             f"changed contexts {changed}, words a fill {sum(len(f.split()) for f, _ in pairs) / len(pairs):.2f}, "
             f"{len(cases) / seconds:.1f} sentences/s",
             flush=True,

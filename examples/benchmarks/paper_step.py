@@ -21,7 +21,9 @@ def main() -> None:
     words = [f"w{index}" for index in range(10_000)]
     texts = [" ".join(random.Random(row).choices(words, k=20)) for row in range(4096)]
     tokenizer = train_tokenizer([" ".join(words)], "word", vocab_size=10_005)
-    model = MaskGANModel.from_backbone("lstm", tokenizer, hidden_size=650, window_length=20, look_ahead=False, dropout=0.5)
+    model = MaskGANModel.from_backbone(
+        "lstm", tokenizer, hidden_size=650, window_length=20, look_ahead=False, dropout=0.5
+    )
     timer = StepTimer()
     with tempfile.TemporaryDirectory() as folder:
         args = MaskGANTrainingArguments(
@@ -44,7 +46,9 @@ def main() -> None:
     step = statistics.median(timer.seconds)
     print(machine())
     print(f"matrix rate {rate / 1e9:.0f} GFLOP/s; step {step:.2f} s, median of {steps}")
-    print(f"{NOMINAL_FLOP / step / 1e9:.0f} GFLOP/s at the nominal count: {NOMINAL_FLOP / step / rate:.0%} of that rate")
+    print(
+        f"{NOMINAL_FLOP / step / 1e9:.0f} GFLOP/s at the nominal count: {NOMINAL_FLOP / step / rate:.0%} of that rate"
+    )
 
 
 if __name__ == "__main__":

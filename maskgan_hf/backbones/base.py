@@ -32,6 +32,7 @@ class Backbone(nn.Module, ABC):
     learns_language_first: ClassVar[bool] = False
 
     layout: Layout
+    description: str
     name_or_path: str = ""  # where its weights, and so its tokenizer, came from
     # Whether the weights that it starts from know nothing of blanks.
     needs_training: bool = True
@@ -94,7 +95,9 @@ class Backbone(nn.Module, ABC):
                 (module, name, rate if self.config.dropout is None else float(self.config.dropout))
                 for module in self.modules()
                 for name, rate in vars(module).items()
-                if isinstance(rate, float) and rate and ("drop" in name or (isinstance(module, nn.Dropout) and name == "p"))
+                if isinstance(rate, float)
+                and rate
+                and ("drop" in name or (isinstance(module, nn.Dropout) and name == "p"))
             ]
         for module, name, rate in self._dropout_rates:
             setattr(module, name, rate if on else 0.0)

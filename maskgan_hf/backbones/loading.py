@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModel,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from ..configuration import BackboneConfig
@@ -33,10 +40,20 @@ def build_backbone(config: BackboneConfig, with_head: bool) -> Backbone:
     return _PRETRAINED[config.family](config, with_head)
 
 
+def check_model_name(name: str) -> None:
+    """Name a mistyped folder as one, where Transformers would complain of a Hub id."""
+    path = Path(name)
+    if path.is_dir() and not (path / "config.json").is_file():
+        raise FileNotFoundError(f"{name} holds no model: it has no config.json.")
+    if path.is_file() or (not path.exists() and (name.startswith((".", "/", "~")) or len(path.parts) > 2)):
+        raise FileNotFoundError(f"{name} is not a folder. Name a saved model's folder, or a model on the Hub.")
+
+
 def load_backbone(name: str) -> PreTrainedModel | None:
     """The pretrained model of this name, in float32, or None for `lstm`."""
     if name == "lstm":
         return None
+    check_model_name(name)
     config = AutoConfig.from_pretrained(name)
     return pretrained_class(config).from_pretrained(name, config=config, dtype=torch.float32)
 
@@ -99,7 +116,9 @@ def _describe(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dic
     own_size, width = model.get_input_embeddings().weight.shape
     used = max(known.values()) + 1
     if used > own_size:
-        raise ValueError(f"The tokenizer has {used} tokens and the model only {own_size}. Use the model's own tokenizer.")
+        raise ValueError(
+            f"The tokenizer has {used} tokens and the model only {own_size}. Use the model's own tokenizer."
+        )
     spellings = [(f"<extra_id_{index}>", f"▁<extra_id_{index}>") for index in range(100)]
     own_sentinels = [known.get(bare, known.get(spaced)) for bare, spaced in spellings]
     own_sentinels = [token for token in own_sentinels if token is not None and family == "encoder_decoder"]

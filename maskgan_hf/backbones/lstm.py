@@ -15,9 +15,10 @@ from .base import Backbone, lengths_through
 from .recurrence import Cells, Stack
 
 
-
 class ResidualOutput(nn.Linear):
     """Starts at zero, so that a new branch leaves the language model beneath it intact."""
+
+    init_std = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class LSTMBackbone(Backbone):
     def __init__(self, config: BackboneConfig, with_head: bool) -> None:
         super().__init__(config)
         width = config.hidden_size
-        self.layout = InPlace(config)
+        self.layout, self.description = InPlace(config), f"LSTM {config.num_layers} x {width}"
         self.embedding = nn.Embedding(config.vocab_size, width)
         self.encoder = Stack(width, config.num_layers, config.dropout or 0.0)
         self.decoder = Stack(width, config.num_layers, config.dropout or 0.0)

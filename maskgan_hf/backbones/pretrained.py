@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers import AutoConfig, AutoModel, DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ..configuration import BackboneConfig
 from .base import Backbone, lengths_through
@@ -43,6 +43,7 @@ class PretrainedBackbone(Backbone):
             settings = {**(config.base_config or {}), "dtype": torch.get_default_dtype()}
             model = (self.auto_class if with_head else AutoModel).from_config(AutoConfig.for_model(**settings))
         self.model, self.name_or_path = model, model.name_or_path
+        self.description = config.base_model or model.config.model_type
         table = model.get_input_embeddings().weight
         self.own_size, width = table.shape
         self.added = nn.Embedding(config.vocab_size - self.own_size, width, dtype=table.dtype, device=table.device)
@@ -160,6 +161,6 @@ def select_rows(layers: KeyValues, rows: Tensor) -> KeyValues:
 
 
 @cache
-def cache_argument(module_class: type[nn.Module]) -> str:
+def cache_argument(module_class: Any) -> str:
     """Transformers renamed `past_key_values` to `cache`, and older releases ignore the new name in silence."""
     return "cache" if "cache" in signature(module_class.forward).parameters else "past_key_values"

@@ -1,5 +1,7 @@
 """LSTM layers over rows of unequal length, which spend nothing on padding."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,7 +16,7 @@ class Stack(nn.Module):
 
     def __init__(self, width: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(nn.LSTM(width, width, batch_first=True) for _ in range(layers))
+        self.layers: Any = nn.ModuleList(nn.LSTM(width, width, batch_first=True) for _ in range(layers))
         self.dropout = float(dropout)
 
     def forward(
@@ -32,7 +34,9 @@ class Stack(nn.Module):
         with torch.autocast(inputs.device.type, enabled=False):
             for index, layer in enumerate(self.layers):
                 run = _run_steps if inputs.device.type == "cpu" else _run_kernel
-                hidden, cell = run(layer, packed._replace(data=self._drop(hidden, rows, size)), cells[index] if cells else None)
+                hidden, cell = run(
+                    layer, packed._replace(data=self._drop(hidden, rows, size)), cells[index] if cells else None
+                )
                 last.append(cell)
         padded = hidden.new_zeros(size * steps, width).index_copy_(0, packed.data, self._drop(hidden, rows, size))
         return padded.view(size, steps, width), last

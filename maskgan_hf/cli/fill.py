@@ -12,13 +12,14 @@ from queue import Queue
 from threading import Thread
 from typing import Any
 
+import torch
 from tqdm import tqdm
 
+from ..backbones import check_model_name
 from ..data.files import read_numbered_texts
 from ..infilling.options import FillOptions, check
 from ..infilling.pipeline import DEFAULT_MODEL, AutoModelForInfilling, TextInfillingPipeline
 from ..infilling.syntax import parse
-from ..networks import check_model_name
 from . import display
 from .parsing import Parser
 
@@ -39,7 +40,9 @@ def main(argv: list[str]) -> None:
         parser.error("give prompts or --input, not both")
     if not (args.prompts or args.input) and (args.bad_words or args.candidates) and sys.stdin.isatty():
         parser.error("no prompt; put it before --bad_words and --candidates, which take every word after them")
-    options = check({option.name: value for option in fields(FillOptions) if (value := getattr(args, option.name)) is not None})
+    options = check(
+        {option.name: value for option in fields(FillOptions) if (value := getattr(args, option.name)) is not None}
+    )
 
     def rows() -> Iterator[str]:
         pattern = args.blank_pattern and re.compile(args.blank_pattern)
@@ -54,7 +57,9 @@ def main(argv: list[str]) -> None:
     rereadable = args.prompts or (args.input and not Path(args.input).is_fifo())
     total = sum(1 for _ in rows()) if rereadable else None
     fill = _load(args)
-    with tqdm(total=total, unit="prompt", delay=2, disable=None if total or not sys.stdin.isatty() else True) as progress:
+    with tqdm(
+        total=total, unit="prompt", delay=2, disable=None if total or not sys.stdin.isatty() else True
+    ) as progress:
         for chunk in _as_available(rows()):
             for results in fill(chunk, **options):
                 if args.explain:
@@ -67,7 +72,9 @@ def main(argv: list[str]) -> None:
 def _parser() -> Parser:
     parser = Parser(prog="maskgan fill", description="Fill the blanks in prompts, standard input or a file.")
     parser.formatter_class = argparse.HelpFormatter
-    parser.add_argument("prompts", nargs="*", metavar="PROMPT", help="Text with <blank>, <blank:3>, <blank:2-6> or <blank:3t>.")
+    parser.add_argument(
+        "prompts", nargs="*", metavar="PROMPT", help="Text with <blank>, <blank:3>, <blank:2-6> or <blank:3t>."
+    )
     parser.add_argument("--model", default=DEFAULT_MODEL, help="A saved model or a T5 checkpoint: %(default)s.")
     parser.add_argument("--input", metavar="FILE", help="One prompt a row: text, CSV, TSV, JSON Lines or Parquet.")
     parser.add_argument("--text_column", default="text", help="The column of --input that holds the prompts.")
@@ -90,6 +97,10 @@ def _read(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
 
 def _load(args: argparse.Namespace) -> Any:
     check_model_name(args.model)
+    try:
+        torch.empty(0, device=args.device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"Cannot use the device {args.device!r}: {error}") from error
     model = AutoModelForInfilling.from_pretrained(args.model, dtype=args.dtype)
     return TextInfillingPipeline(model, device=args.device)
 

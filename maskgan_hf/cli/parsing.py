@@ -39,7 +39,9 @@ class Parser(HfArgumentParser):
         for key, value in recipe.items():
             if f"--{key}" not in self._option_string_actions:
                 close = difflib.get_close_matches(f"--{key}", self._option_string_actions, 1, 0.75)
-                raise ValueError(f"{path} has an unknown key {key}." + (f" Did you mean {close[0][2:]}?" if close else ""))
+                raise ValueError(
+                    f"{path} has an unknown key {key}." + (f" Did you mean {close[0][2:]}?" if close else "")
+                )
             if isinstance(value, list):
                 flags += [f"--{key}", *map(str, value)]
             elif value is not None:

@@ -120,7 +120,9 @@ def _json_cells(file: Path, lines: Iterator[str], column: str) -> Iterator[tuple
         except json.JSONDecodeError as error:
             raise ValueError(f"{file}, line {number}: {error.msg}. Each line must be one JSON object.") from error
         if not isinstance(row, dict):
-            raise ValueError(f'{file}, line {number}: each line must be one JSON object, such as {{"{column}": "..."}}.')
+            raise ValueError(
+                f'{file}, line {number}: each line must be one JSON object, such as {{"{column}": "..."}}.'
+            )
         yield number, row[column if column in row else find_column(row, column, f"{file}, line {number}")]
 
 

@@ -1,6 +1,7 @@
 """Training a tokenizer on a corpus."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
@@ -16,7 +17,8 @@ def train_tokenizer(texts: Iterable[str], kind: str = "bpe", vocab_size: int = 8
     special = list(_SPECIAL.values())
     if vocab_size <= len(special):
         raise ValueError(f"vocab_size={vocab_size} leaves no room beside the {len(special)} special tokens.")
-    options = {"vocab_size": vocab_size, "special_tokens": special, "show_progress": False}
+    trainer: trainers.Trainer
+    options: dict[str, Any] = {"vocab_size": vocab_size, "special_tokens": special, "show_progress": False}
     if kind == "bpe":
         tokenizer = Tokenizer(models.BPE())
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)

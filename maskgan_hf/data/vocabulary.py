@@ -106,7 +106,9 @@ class Vocabulary:
         plain = []
         for token in tokens:
             if token in self._reserved:
-                spelling = self._tokenizer.encode(" ".join(self._tokenizer.id_to_token(token)), add_special_tokens=False)
+                spelling = self._tokenizer.encode(
+                    " ".join(self._tokenizer.id_to_token(token) or ""), add_special_tokens=False
+                )
                 plain += [part for part in spelling.ids if part not in self._reserved]
             else:
                 plain.append(token)
@@ -121,7 +123,7 @@ class Vocabulary:
         byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
         pieces = []
         for index, text in enumerate(texts):
-            token = self._tokenizer.id_to_token(index) if "\ufffd" in text else ""
+            token = (self._tokenizer.id_to_token(index) or "") if "\ufffd" in text else ""
             if match := _BYTE_TOKEN.fullmatch(token):
                 pieces.append(bytes.fromhex(match[1]))
             elif token and set(token) <= byte_of.keys():

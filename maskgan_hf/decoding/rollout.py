@@ -71,7 +71,7 @@ class _Rollout:
         probabilities = logits.softmax(-1)
         tokens, entropy = self.entry.clone(), torch.zeros_like(self.entry, dtype=torch.float32)
         tokens[self.choosing] = draw(probabilities, self.noise[self.rows[self.choosing], self.step])
-        entropy[self.choosing] = -torch.linalg.vecdot(probabilities, probabilities.clamp(min=1e-30).log_())
+        entropy[self.choosing] = -probabilities.clamp(min=1e-30).log_().mul_(probabilities).sum(-1)
         for record, value in zip(self.records, (tokens, self.in_blank, self.closers, self.choosing, entropy)):
             record[self.rows, self.step] = value
         self.step += 1
@@ -82,7 +82,9 @@ class _Rollout:
         going = (self.slots_left[self.rows, self.at] > 0).nonzero()[:, 0]
         if len(going) == len(self.rows):
             return self._move(None, tokens)
-        self.rows, self.at, self.written, self.begun = (x[going] for x in (self.rows, self.at, self.written, self.begun))
+        self.rows, self.at, self.written, self.begun = (
+            x[going] for x in (self.rows, self.at, self.written, self.begun)
+        )
         return self._move(going, tokens[going]) if len(going) else None
 
     def _move(self, rows: Tensor | None, tokens: Tensor) -> Move:

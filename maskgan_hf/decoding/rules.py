@@ -15,6 +15,7 @@ from torch import Tensor
 from ..data.vocabulary import Vocabulary
 
 STOPS = ",.;:!?，。；：！？、"
+_OPENERS = "\"'“‘«([$£€#@¿¡"
 _MOST_MARKS = 4  # characters of punctuation in a row
 
 
@@ -30,7 +31,7 @@ class Progress(NamedTuple):
     words: int = 0
     last: Last = Last.NOTHING
     has_letter: bool = False
-    marks: int = 0  # characters of punctuation since the last letter
+    marks: int = 0  # characters of punctuation in a row or, where words are counted, in this word
     pending: bytes = b""  # the start of a character
 
 
@@ -61,23 +62,29 @@ class Form(NamedTuple):
                 if last is Last.SPACE or (words and self.letter_in_each_word and not has_letter):
                     return None
                 last, has_letter = Last.SPACE, has_letter and not self.letter_in_each_word
+                marks *= not self.letter_in_each_word
                 continue
             if not self._may_write(character, last, first_letter=words < 2 and not has_letter):
                 return None
             words += last in (Last.NOTHING, Last.SPACE)
             last, has_letter = Last.STOP if character in STOPS else Last.OTHER, has_letter or character.isalnum()
-            marks = 0 if character.isalnum() or not self.prose else marks + 1
+            if not character.isalnum():
+                marks += self.prose
+            elif not self.letter_in_each_word:
+                marks = 0
         progress = Progress(progress.tokens + 1, words, last, has_letter, marks, (pending + piece)[used:])
-        if words + (last is Last.SPACE) > self.max_words or (marks > _MOST_MARKS and not progress.pending):
+        if words + (last is Last.SPACE) > self.max_words or marks > _MOST_MARKS:
             return None
         if last is Last.STOP and self.before_stop and words == self.max_words and progress.tokens >= self.min_tokens:
             return None  # all that could follow is more of the same word
         return progress if progress.tokens + self._tokens_to_finish(progress) <= self.max_tokens else None
 
     def _may_write(self, character: str, last: Last, first_letter: bool) -> bool:
-        if self.prose and last is Last.SPACE and character in STOPS:
+        opens_text = self.capital and first_letter
+        odd_start = self.prose and last is Last.SPACE and not character.isalnum() and character not in _OPENERS
+        if odd_start and (character in STOPS or self.letter_in_each_word or opens_text):
             return False
-        return _writable(character) and not (self.capital and first_letter and "a" <= character <= "z")
+        return _writable(character) and not (opens_text and "a" <= character <= "z")
 
     def complete(self, progress: Progress) -> bool:
         return progress.tokens >= self.min_tokens and not self._tokens_to_finish(progress)
@@ -88,7 +95,9 @@ class Form(NamedTuple):
         if progress.pending:
             return _bytes_to_finish(progress.pending) + missing_words * self.word_cost
         bad_end = progress.last is Last.STOP and self.before_stop and not missing_words
-        return (between_words or bad_end or (self.needs_letter and not progress.has_letter)) + missing_words * self.word_cost
+        return (
+            between_words or bad_end or (self.needs_letter and not progress.has_letter)
+        ) + missing_words * self.word_cost
 
 
 class TokenMasks:
@@ -127,7 +136,7 @@ def _character_shape(character: str) -> bytes:
         return b"a" if "a" <= character <= "z" else b"A"
     if not _writable(character):
         return b"\n"
-    return b" " if character == " " else b"." if character in STOPS else b"-"
+    return b" " if character == " " else b"." if character in STOPS else b"(" if character in _OPENERS else b"-"
 
 
 def _writable(character: str) -> bool:

@@ -1,35 +1,22 @@
 """Greedy, sampled and beam search under the rules, for the pipeline. It knows token ids and bytes, not prompts."""
 
 import heapq
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import groupby
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
-from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from ..data.layouts import NO_CLOSER, Example, Slot
 from ..data.vocabulary import Vocabulary
 from .loop import Move, decode
+from .offers import Offer, Offers, Row, Strategy, make_offers
 from .rules import Form, Progress, TokenMasks
 from .wording import Wording
-
-_NOISE_OFFSETS = 2**20
-_LAST_RESORT = 1e4
-
-
-class Strategy(NamedTuple):
-    beams: int = 1
-    keep: int = 1  # how many distinct results a job must find
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 1.0
-    repetition_penalty: float = 1.0
 
 
 class Fill(NamedTuple):
@@ -63,6 +50,16 @@ class _Beam(NamedTuple):
     log_weight: float = 0.0
 
 
+class _Step(NamedTuple):
+    cost: float  # what steps are sorted by
+    row: int
+    token: int
+    beam: _Beam
+
+
+_cost = attrgetter("cost")
+
+
 def search(generator: Any, vocabulary: Vocabulary, masks: TokenMasks, jobs: Sequence[Job], strategy: Strategy) -> None:
     """Fill in each job's `results`. Jobs that share an example share its encoding."""
     examples = {id(job.example): job.example for job in jobs}
@@ -92,15 +89,13 @@ class _Search:
     def advance(self, logits: Tensor) -> Move | None:
         choosing = [row for row, beam in enumerate(self.beams) if isinstance(self._entry(beam), Slot)]
         offers = dict(zip(choosing, self._offers([self.beams[row] for row in choosing], logits)))
-        size, rows, tokens, beams = len(self.beams), [], [], []
+        size, steps = len(self.beams), []
         for job, members in groupby(range(size), lambda row: self.beams[row].job):
-            streams = [self._successors(row, offers.get(row)) for row in members]
-            for row, token, beam in self._survivors(self.jobs[job], streams):
-                rows.append(row)
-                tokens.append(token)
-                beams.append(beam)
-        self.beams = beams
-        return self._move(None if rows == list(range(size)) else rows, tokens) if beams else None
+            steps += self._survivors(self.jobs[job], list(members), offers)
+        rows, self.beams = [step.row for step in steps], [step.beam for step in steps]
+        return (
+            self._move(None if rows == list(range(size)) else rows, [step.token for step in steps]) if steps else None
+        )
 
     def _entry(self, beam: _Beam) -> int | Slot:
         return self.scripts[beam.job][beam.at]
@@ -111,132 +106,85 @@ class _Search:
     def _move(self, rows: list[int] | None, tokens: list[int]) -> Move:
         entries = [self._entry(beam) for beam in self.beams]
         choosing = [isinstance(entry, Slot) for entry in entries]
-        self.closers = [
+        closers = [
             entry.closer if isinstance(entry, Slot) and beam.fill.tokens else NO_CLOSER
             for entry, beam in zip(entries, self.beams)
         ]
-        columns = (torch.tensor(column, device=self.device) for column in (tokens, choosing, self.closers))
+        columns = (torch.tensor(column, device=self.device) for column in (tokens, choosing, closers))
         return Move(None if rows is None else torch.tensor(rows, device=self.device), *columns)
 
-    def _offers(self, beams: list[_Beam], logits: Tensor) -> list[Iterator[tuple[float, int, float, float, float]]]:
-        """For each beam its next tokens, best first: (sort key, token, rank gained, log-probability, log-weight)."""
+    def _offers(self, beams: list[_Beam], logits: Tensor) -> list[Offers]:
         if not beams:
             return []
-        log_probs = logits.log_softmax(-1)
-        scores = self._constrain(beams, self._penalise(beams, logits, log_probs))
-        sampling = self.jobs[beams[0].job].random is not None
-        allowed_mass = scores.logsumexp(-1).tolist() if sampling else [0.0] * len(beams)
-        keys = self._perturb(beams, scores) if sampling else scores
+        rows = []
+        for beam in beams:
+            job, closer = self.jobs[beam.job], cast(Slot, self._entry(beam)).closer
+            seen = (*job.example.kept, *(fill.tokens for fill in (*beam.done, beam.fill)))
+            rows.append(Row(self._rule(beam)[0], beam.progress, closer, job.random, seen))
+        return make_offers(logits, rows, self.masks, self.strategy)
 
-        def read(rows: slice, count: int) -> Iterator[list[tuple[Any, ...]]]:
-            best, tokens = keys[rows].topk(min(count, keys.shape[1]))
-            columns = (best, tokens, scores[rows].gather(1, tokens), log_probs[rows].gather(1, tokens))
-            return (list(zip(*row)) for row in zip(*(column.tolist() for column in columns)))
-
-        def stream(row: int, batch: list[tuple[Any, ...]]) -> Iterator[tuple[float, int, float, float, float]]:
-            seen: set[int] = set()
-            while True:
-                for key, token, score, log_prob in batch:
-                    if not key > -math.inf:
-                        return
-                    if token not in seen:
-                        seen.add(token)
-                        yield key, token, score, log_prob, allowed_mass[row] + log_prob - score
-                if len(batch) == keys.shape[1]:
-                    return
-                batch = next(read(slice(row, row + 1), 16 * len(batch)))
-
-        return [stream(row, batch) for row, batch in enumerate(read(slice(None), self.strategy.beams + 2))]
-
-    def _penalise(self, beams: list[_Beam], logits: Tensor, log_probs: Tensor) -> Tensor:
-        """As in Transformers, the penalty falls on logits, but in beam search on log-probabilities."""
-        penalty = self.strategy.repetition_penalty
-        if penalty == 1.0:
-            return log_probs
-        scores = logits if self.strategy.beams == 1 else log_probs.clone()
-        for row, beam in zip(scores, beams):
-            runs = [*self.jobs[beam.job].example.kept, *(fill.tokens for fill in (*beam.done, beam.fill))]
-            seen = list({token for run in runs for token in run})
-            row[seen] = torch.where(row[seen] < 0, row[seen] * penalty, row[seen] / penalty)
-        return scores.log_softmax(-1) if self.strategy.beams == 1 else scores
-
-    def _constrain(self, beams: list[_Beam], scores: Tensor) -> Tensor:
-        forbidden = torch.stack([self.masks.forbidden(self._rule(beam)[0], beam.progress) for beam in beams])
-        allowed = scores.masked_fill(forbidden, -math.inf)
-        for row, beam in enumerate(beams):
-            slot, form = self._entry(beam), self._rule(beam)[0]
-            if isinstance(slot, Slot) and slot.closer != NO_CLOSER and form.complete(beam.progress):
-                # On the last word, wanting another word is a vote to stop, not a vote to make this one longer.
-                pooled = self.strategy.beams == 1 and beam.progress.words == form.max_words
-                allowed[row, slot.closer] = scores[row, forbidden[row] if pooled else [slot.closer]].logsumexp(0)
-        return allowed
-
-    def _perturb(self, beams: list[_Beam], scores: Tensor) -> Tensor:
-        """Add Gumbel noise, so that the largest key is a sample and the next is a sample of what remains."""
-        scores = scores / self.strategy.temperature
-        kept = scores
-        if self.strategy.top_k:
-            kept = TopKLogitsWarper(self.strategy.top_k)(None, kept)
-        if self.strategy.top_p < 1:
-            kept = TopPLogitsWarper(self.strategy.top_p)(None, kept)
-        offsets = [(self.jobs[beam.job].random or Random()).randrange(_NOISE_OFFSETS) for beam in beams]
-        noise = _gumbel_table(scores.shape[1], scores.device).unfold(0, scores.shape[1], 1)[offsets]
-        # What top-k and top-p cut is still there, far behind, for when the wording rules refuse all that they kept.
-        return torch.maximum(kept + noise, scores - _LAST_RESORT)
-
-    def _successors(
-        self, row: int, offers: Iterator[tuple[float, int, float, float, float]] | None
-    ) -> Iterator[tuple[float, int, int, _Beam]]:
-        """The legal ways to go on from one beam, best first: (negated sort key, row, token, new beam)."""
+    def _steps(self, row: int, offers: Iterable[Offer] | None) -> Iterator[_Step]:
+        """The legal ways to go on from one beam, in the order of its offers."""
         beam = self.beams[row]
         slot = self._entry(beam)
-        if offers is None or not isinstance(slot, Slot):
-            assert isinstance(slot, int)
-            yield -beam.rank, row, slot, beam._replace(at=beam.at + 1)
+        if not isinstance(slot, Slot):
+            yield _Step(-beam.rank, row, slot, beam._replace(at=beam.at + 1))
             return
         form, wording = self._rule(beam)
-        for key, token, score, log_prob, log_weight in offers:
-            closing = token == slot.closer
-            progress = beam.progress if closing else form.after(beam.progress, self.vocabulary.pieces[token])
+        for offer in offers or ():
+            closing = offer.token == slot.closer
+            progress = beam.progress if closing else form.after(beam.progress, self.vocabulary.pieces[offer.token])
             if progress is None:
                 continue
-            fill = Fill(beam.fill.tokens if closing else (*beam.fill.tokens, token), beam.fill.log_prob + log_prob)
+            tokens = beam.fill.tokens if closing else (*beam.fill.tokens, offer.token)
             finished, last_word = closing or progress.tokens == form.max_tokens, progress.words == form.max_words
-            if not wording.allows(self.vocabulary.decode(fill.tokens), last_word=last_word, finished=finished):
+            if not wording.allows(self.vocabulary.decode(tokens), last_word=last_word, finished=finished):
                 continue
-            rank = beam.rank + score / self.strategy.temperature
-            after = _Beam(beam.job, beam.at, beam.done, fill, progress, rank, beam.log_weight + log_weight)
+            fill, totals = (
+                Fill(tokens, beam.fill.log_prob + offer.log_prob),
+                (beam.rank + offer.score, beam.log_weight + offer.log_weight),
+            )
             if closing or progress.tokens == slot.length:
-                after = after._replace(at=beam.at + 1, done=(*beam.done, fill), fill=Fill(), progress=Progress())
-            yield -(beam.rank + key), row, token, after
+                after = _Beam(beam.job, beam.at + 1, (*beam.done, fill), Fill(), Progress(), *totals)
+            else:
+                after = _Beam(beam.job, beam.at, beam.done, fill, progress, *totals)
+            yield _Step(-(beam.rank + offer.key), row, offer.token, after)
 
-    def _survivors(self, job: Job, streams: list[Iterator[tuple[float, int, int, _Beam]]]) -> list[tuple[int, int, _Beam]]:
-        """The best successors of a job's beams. Finished ones go to its results; equal texts count once."""
-        alive: dict[tuple[Any, ...], tuple[int, int, _Beam]] = {}
+    def _survivors(self, job: Job, rows: list[int], offers: dict[int, Offers]) -> list[_Step]:
+        """The best steps of a job's beams. Those that finish go to its results; equal texts count once."""
+        streams = [self._steps(row, offers[row].ranked if row in offers else None) for row in rows]
+        heads = [list(islice(stream, 1)) for stream in streams]
+        alive: dict[tuple[Any, ...], _Step] = {}
         finished = 0
-        for _, row, token, beam in heapq.merge(*streams):
-            texts = tuple(self.vocabulary.decode(fill.tokens) for fill in beam.done)
-            if len(beam.done) < len(job.rules):
-                written = self.vocabulary.decode(beam.fill.tokens)
-                alive.setdefault((beam.at, texts, written, beam.progress.pending), (row, token, beam))
-            elif texts not in job.results or job.results[texts].rank < beam.rank:
-                job.results[texts] = Result(beam.done, beam.rank, beam.log_weight)
-                finished += 1
+        for step in heapq.merge(*map(chain, heads, streams), key=_cost):
+            if len(step.beam.done) == len(job.rules):
+                finished += self._finish(job, step.beam)
+            else:
+                alive.setdefault((step.beam.at, step.beam.progress.pending, *self._texts(step.beam)), step)
             if len(alive) == self.strategy.beams or finished == self.strategy.keep:
                 break
+        survivors = list(alive.values())
+        if self.strategy.beams > 1 and job.random is None:
+            # Ending a blank costs more than putting it off, so plain beam search can run on to the cap and never
+            # see that a short fill was better. Every beam tries to end, and each blank keeps at least one beam.
+            endings = (step for row in rows if row in offers for step in self._steps(row, offers[row].closing))
+            for step in sorted(chain(*heads, endings), key=_cost):
+                if len(step.beam.done) == len(job.rules):
+                    self._finish(job, step.beam)
+                elif all(len(other.beam.done) != len(step.beam.done) for other in survivors):
+                    survivors.append(step)
         if len(job.results) < self.strategy.keep:
-            return list(alive.values())
+            return survivors
         # A rank only falls, so a beam that is behind enough finished ones has lost.
         bar = heapq.nlargest(self.strategy.keep, (result.rank for result in job.results.values()))[-1]
-        return [entry for entry in alive.values() if entry[2].rank > bar]
+        return [step for step in survivors if step.beam.rank > bar]
 
+    def _finish(self, job: Job, beam: _Beam) -> bool:
+        texts = self._texts(beam)
+        new = texts not in job.results
+        if new or job.results[texts].rank < beam.rank:
+            job.results[texts] = Result(beam.done, beam.rank, beam.log_weight)
+        return new
 
-@cache
-def _gumbel_table(size: int, device: torch.device) -> Tensor:
-    """Rows read their noise from here at seeded offsets, which is far cheaper than drawing a number for each token.
-
-    One uniform number and a cumulative sum would be cheaper still, but then the rounding that differs between batch
-    sizes would move thousands of boundaries, and now and then change a seeded sample.
-    """
-    uniforms = torch.rand(_NOISE_OFFSETS + size, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    return (-(-uniforms.log()).log()).float().to(device)
+    def _texts(self, beam: _Beam) -> tuple[str, ...]:
+        return tuple(self.vocabulary.decode(fill.tokens) for fill in (*beam.done, beam.fill))

@@ -44,7 +44,11 @@ class Wording(NamedTuple):
         if words[-1:] == (*self.before, *words)[-2:-1] or (last and words[-1:] == self.after[:1]):
             return False
         run = words[-3:]
-        return len(run) < 3 - last or not (_holds(self.before, run) or _holds(self.after, run) or words[-2:] == self.after[:2])
+        if len(run) < 3 - last:
+            return True
+        return words[-2:] != self.after[:2] and not any(
+            _holds(said, run) for said in (self.before, words[:-1], self.after)
+        )
 
 
 def ban(phrases: Sequence[str]) -> regex.Pattern | None:

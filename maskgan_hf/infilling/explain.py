@@ -24,7 +24,9 @@ def explain(filler: Filler, completed: str | Mapping[str, Any]) -> list[dict[str
     for first in range(0, len(plan.windows), _WINDOWS_AT_ONCE):
         windows = plan.windows[first : first + _WINDOWS_AT_ONCE]
         examples = [
-            filler.windower.example(filler.windower.window(plan, parts, texts[: parts.start]), texts[parts.start : parts.stop])
+            filler.windower.example(
+                filler.windower.window(plan, parts, texts[: parts.start]), texts[parts.start : parts.stop]
+            )
             for parts in windows
         ]
         figures = _figures(filler, examples)

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,8 +14,9 @@ from transformers import PreTrainedTokenizerBase
 
 from ..data.layouts import Batch, Example
 from ..data.vocabulary import Vocabulary
+from ..decoding.offers import Strategy
 from ..decoding.rules import TokenMasks
-from ..decoding.search import Job, Result, Strategy, search
+from ..decoding.search import Job, Result, search
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
 from .jobs import JobMaker
@@ -63,7 +64,7 @@ class Filler:
 
     def __init__(self, model: MaskGANModel | MaskGANGenerator, tokenizer: PreTrainedTokenizerBase) -> None:
         self.model = model
-        self.generator: MaskGANGenerator = getattr(model, "generator", model)
+        self.generator = model.generator if isinstance(model, MaskGANModel) else model
         self.layout = self.generator.backbone.layout
         self.vocabulary = Vocabulary(tokenizer)
         if len(self.vocabulary.pieces) > self.generator.config.vocab_size:
@@ -83,11 +84,14 @@ class Filler:
         drafts = [[Draft()] * (options.num_return_sequences if independent else 1) for _ in prompts]
         maker = JobMaker(self.windower, self.layout, self.generator.config.length_hints, options)
 
-        turn, rows = 0, range(len(prompts))
+        turn, rows = 0, list(range(len(prompts)))
         while rows := [row for row in rows if turn < len(plans[row].windows)]:
             tasks = []
             for row in rows:
-                windows = {d.texts: self.windower.window(plans[row], plans[row].windows[turn], d.texts) for d in dict.fromkeys(drafts[row])}
+                windows = {
+                    d.texts: self.windower.window(plans[row], plans[row].windows[turn], d.texts)
+                    for d in dict.fromkeys(drafts[row])
+                }
                 for index, draft in enumerate(drafts[row]):
                     tasks.append(Task(row, draft, windows[draft.texts], Random(f"{seeds[row]} {turn} {index}")))
                 drafts[row] = []
@@ -96,7 +100,9 @@ class Filler:
                 drafts[task.row] += map(task.draft.then, continuations)
             if not independent:
                 for row in rows:
-                    drafts[row] = sorted(drafts[row], key=lambda draft: -draft.log_score)[: options.num_return_sequences]
+                    drafts[row] = sorted(drafts[row], key=lambda draft: -draft.log_score)[
+                        : options.num_return_sequences
+                    ]
             turn += 1
         return [_results(*row) for row in zip(prompts, plans, drafts)]
 
@@ -113,7 +119,10 @@ class Filler:
     def _sample(self, tasks: list[Task], maker: JobMaker, options: FillOptions) -> list[list[Draft]]:
         tries = [maker.samples(task.window, [task.random] * options.num_candidates) for task in tasks]
         self._run([[job for jobs in candidates for job in jobs] for candidates in tries], options, keep=1)
-        picks = [[pick for jobs in candidates if (pick := _resample(jobs, task.random))] for task, candidates in zip(tasks, tries)]
+        picks = [
+            [pick for jobs in candidates if (pick := _resample(jobs, task.random))]
+            for task, candidates in zip(tasks, tries)
+        ]
         drafts = [[self._draft(task.window, *pick) for pick in candidates] for task, candidates in zip(tasks, picks)]
         if options.num_candidates == 1:
             return drafts
@@ -144,10 +153,12 @@ class Filler:
     def _run(self, groups: list[list[Job]], options: FillOptions, keep: int) -> None:
         shaping = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "repetition_penalty")}
         strategy = Strategy(options.num_beams, keep, **shaping)
-        most_jobs = max(options.batch_size * _ROWS_PER_WINDOW // options.num_beams, _ROWS_PER_WINDOW * 8 // options.num_beams, 1)
+        most_jobs = max(
+            options.batch_size * _ROWS_PER_WINDOW // options.num_beams, _ROWS_PER_WINDOW * 8 // options.num_beams, 1
+        )
         groups = sorted(groups, key=lambda jobs: sum(map(len, jobs[0].example.kept)))
         for windows in _chunks(groups, options.batch_size):
-            for jobs in _chunks([job for jobs in windows for job in jobs], most_jobs):
+            for jobs in _chunks(list(chain(*windows)), most_jobs):
                 search(self.generator, self.vocabulary, self.masks, jobs, strategy)
 
     def _draft(self, window: Window, job: Job, result: Result) -> Draft:
@@ -165,7 +176,9 @@ class Filler:
 
     def _measure(self, examples: list[Example], options: FillOptions, measure: Any) -> list[Any]:
         chunks = _chunks(examples, options.batch_size)
-        return [value for chunk in chunks for value in measure(chunk, self.layout.batch(chunk).to(self.generator.device))]
+        return [
+            value for chunk in chunks for value in measure(chunk, self.layout.batch(chunk).to(self.generator.device))
+        ]
 
     def _log_probs(self, examples: list[Example], batch: Batch) -> list[list[float]]:
         """Of each fill of each example, closer included."""
@@ -201,7 +214,8 @@ def _results(prompt: Prompt, plan: Plan, drafts: list[Draft]) -> list[dict[str, 
     results, blanks = [], plan.gather()
     for draft in sorted(drafts, key=lambda draft: (-(draft.discriminator_score or 0.0), -draft.log_score)):
         texts = [
-            "".join(plan.parts.kept[part] * (part > parts.start) + draft.texts[part] for part in parts) for parts in blanks
+            "".join(plan.parts.kept[part] * (part > parts.start) + draft.texts[part] for part in parts)
+            for parts in blanks
         ]
         sequence, spans = prompt.splice(texts)
         fills = [

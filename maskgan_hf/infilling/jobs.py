@@ -58,7 +58,9 @@ class JobMaker:
     def _job(
         self, window: Window, rules: list[tuple[Form, Wording]], lengths: Sequence[int] | None, random: Random | None
     ) -> Job:
-        hints = [blank.min_words if self.hints and blank.min_words == blank.max_words else 0 for blank in window.text.blanks]
+        hints = [
+            blank.min_words if self.hints and blank.min_words == blank.max_words else 0 for blank in window.text.blanks
+        ]
         if lengths is not None:
             rules = [(form._replace(min_tokens=n, max_tokens=n), wording) for (form, wording), n in zip(rules, lengths)]
         fills = [[0] * length for length in lengths or [0] * len(rules)]

@@ -162,7 +162,9 @@ class AutoModelForInfilling:
     @staticmethod
     def from_pretrained(name: str, **kwargs: Any) -> PreTrainedModel:
         config = kwargs.pop("config", None) or AutoConfig.from_pretrained(name)
-        return (AutoModel if config.model_type.startswith("maskgan") else pretrained_class(config)).from_pretrained(name, **kwargs)
+        return (AutoModel if config.model_type.startswith("maskgan") else pretrained_class(config)).from_pretrained(
+            name, **kwargs
+        )
 
 
 def register() -> None:

@@ -63,7 +63,9 @@ def parse(row: Any, blank_pattern: re.Pattern[str] | None = None) -> Prompt:
             raise ValueError(f"the prompt has more blanks than the limit of {MAX_BLANKS:,}. Split it.")
     kept[-1].append(text[at:])
     if not blanks:
-        asked = "spans is empty" if spans is not None else blank_pattern and f"nothing matches {blank_pattern.pattern!r}"
+        asked = (
+            "spans is empty" if spans is not None else blank_pattern and f"nothing matches {blank_pattern.pattern!r}"
+        )
         raise ValueError(
             f"{text!r:.60} has no blank{f' ({asked})' if asked else ''}. "
             f"Mark one with {SYNTAX}, or name another marker with blank_pattern."

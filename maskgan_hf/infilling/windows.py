@@ -51,9 +51,9 @@ class Windower:
 
         windows, first, used = [], 0, self.expected_tokens(blanks[0])
         for index in range(1, len(blanks)):
-            gap = len(self.vocabulary.encode(kept[index])) if len(kept[index]) <= self.reach else self.length
+            between = len(self.vocabulary.encode(kept[index])) if len(kept[index]) <= self.reach else self.length
             needed = self.expected_tokens(blanks[index])
-            used += gap + needed
+            used += between + needed
             if used > self.length or index - first == self.max_blanks or owners[index] == owners[index - 1]:
                 windows.append(range(first, index))
                 first, used = index, needed
@@ -69,7 +69,9 @@ class Windower:
             self.vocabulary.encode(text.rstrip() if lead else text, glued=index > 0)
             for index, (text, lead) in enumerate(zip(texts, [*leads, True]))
         ]
-        room = max(self.length - sum(map(len, kept[1:-1])) - sum(map(self.expected_tokens, blanks)), self.length // 2, 2)
+        room = max(
+            self.length - sum(map(len, kept[1:-1])) - sum(map(self.expected_tokens, blanks)), self.length // 2, 2
+        )
         left = max(room // 2, room - len(kept[-1]))
         kept[0] = self._last(kept[0], left)
         kept[-1] = self._first(kept[-1], room - len(kept[0]))
@@ -128,4 +130,6 @@ class Windower:
         return tokens[: ends[-1] if ends else count]
 
     def _sentence_ends(self, tokens: list[int]) -> list[int]:
-        return [index for index, token in enumerate(tokens) if self.vocabulary.pieces[token].endswith((b".", b"!", b"?"))]
+        return [
+            index for index, token in enumerate(tokens) if self.vocabulary.pieces[token].endswith((b".", b"!", b"?"))
+        ]

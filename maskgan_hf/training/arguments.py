@@ -57,13 +57,18 @@ class MaskGANTrainingArguments(TrainingArguments):
         "mixed", "Which tokens to hide. The mix trains every kind of blank that the pipeline takes."
     )
     mask_rate: list[float] = field(
-        default_factory=lambda: [0.1, 0.5], metadata={"help": "The share of a window to hide, or a range to draw it from."}
+        default_factory=lambda: [0.1, 0.5],
+        metadata={"help": "The share of a window to hide, or a range to draw it from."},
     )
     final_mask_rate: list[float] | None = setting(None, "Move the rate to this one in a straight line over each stage.")
     mask_positions: list[int] | None = setting(None, "What the fixed strategy hides. Negative counts from the end.")
     hint_rate: float = setting(0.5, "The share of blanks told their length in words, where the model picks lengths.")
 
     overwrite_output_dir: bool = setting(False, "Replace the run that output_dir already holds.")
+    resume_from_checkpoint: str | None = field(
+        default=None,
+        metadata={"help": "Continue from this checkpoint, or with no value the latest.", "nargs": "?", "const": "true"},
+    )
     logging_steps: float = setting(100, "Steps between logs. The end of a stage is always logged.")
     logging_nan_inf_filter: bool = setting(False, "Log a non-finite loss as the recent average, which hides it.")
     save_total_limit: int | None = setting(2, "How many checkpoints to keep.")
@@ -77,6 +82,7 @@ class MaskGANTrainingArguments(TrainingArguments):
         if self.num_samples is None:
             self.num_samples = 4 if self.baseline == "leave_one_out" else 1
         self._check()
+        self.data_seed: int | None = self.seed if self.data_seed is None else self.data_seed
         for name in (f"{network}_max_grad_norm" for network in NETWORKS):
             if getattr(self, name) is None:
                 setattr(self, name, self.max_grad_norm)
@@ -90,7 +96,7 @@ class MaskGANTrainingArguments(TrainingArguments):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__ = dict(vars(self))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,11 +109,15 @@ class MaskGANTrainingArguments(TrainingArguments):
         for name, (low, high) in _BOUNDS.items():
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
-                raise ValueError(f"{name} is {value}; it must be at least {low}" + (f" and at most {high}." if high == 1 else "."))
+                raise ValueError(
+                    f"{name} is {value}; it must be at least {low}" + (f" and at most {high}." if high == 1 else ".")
+                )
         for name in ("mask_rate", "final_mask_rate"):
             rate = getattr(self, name)
             if rate is not None and not (len(rate) in (1, 2) and 0 < rate[0] <= rate[-1] <= 1):
-                raise ValueError(f"{name} is {rate}; it must be one share, or a low and a high one, above 0 and at most 1.")
+                raise ValueError(
+                    f"{name} is {rate}; it must be one share, or a low and a high one, above 0 and at most 1."
+                )
         if (self.mask_strategy == "fixed") != bool(self.mask_positions):
             raise ValueError("mask_strategy='fixed' and mask_positions go together. Give both or neither.")
         if self.baseline == "leave_one_out" and self.num_samples == 1:
@@ -120,6 +130,7 @@ _BOUNDS = {
     **dict.fromkeys(("mle_weight", "advantage_clip"), (0, float("inf"))),
     **dict.fromkeys(("gamma", "baseline_decay", "hint_rate"), (0, 1)),
     **dict.fromkeys(
-        ("discriminator_updates", "num_samples", "start_window_length", "per_device_train_batch_size"), (1, float("inf"))
+        ("discriminator_updates", "num_samples", "start_window_length", "per_device_train_batch_size"),
+        (1, float("inf")),
     ),
 }

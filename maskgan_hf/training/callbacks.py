@@ -1,7 +1,9 @@
 """What happens around each step: seeds, rates, the change of stage, clipping, and what is shown."""
 
+import signal
 import sys
-from typing import TYPE_CHECKING, Any
+import threading
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -26,7 +28,7 @@ class StageCallback(TrainerCallback):
         self.trainer = trainer
 
     def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self._mark_trained(state.global_step)
+        mark_trained(self.trainer, state.global_step)
 
     def on_step_begin(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         step, schedule, model = state.global_step, self.trainer.schedule, self.trainer.model
@@ -45,7 +47,7 @@ class StageCallback(TrainerCallback):
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         done, schedule = state.global_step, self.trainer.schedule
         stage = schedule.stage(done - 1)
-        self._mark_trained(done)
+        mark_trained(self.trainer, done)
         if done != schedule.steps[stage].stop:
             return
         control.should_log = control.should_log or args.logging_strategy != "no"
@@ -60,14 +62,55 @@ class StageCallback(TrainerCallback):
         if self.trainer.is_in_train and state.global_step == self.trainer.schedule.steps["mle"].stop:
             self.trainer.save_mle_model()  # only now, so that its card has the result
 
-    def _mark_trained(self, done: int) -> None:
-        steps, model = self.trainer.schedule.steps, self.trainer.model
-        if any(steps[stage] and done > steps[stage].start for stage in ("mle", "adversarial")):
-            model.generator.config.trained = True
-        if steps["mle"] and done > steps["mle"].start and self.trainer.masker.hint_rate:
-            model.generator.config.length_hints = True
-        if done > steps["discriminator"].start:
-            model.discriminator.config.trained = True
+
+def mark_trained(trainer: Any, done: int) -> None:
+    """Record in the configs what the networks have learned in the first `done` steps."""
+    steps, model = trainer.schedule.steps, trainer.model
+    if steps["mle"] and done > steps["mle"].start and trainer.masker.hint_rate:
+        model.generator.config.length_hints = True
+    if done > steps["discriminator"].start:
+        model.discriminator.config.trained = True
+
+
+class StopCallback(TrainerCallback):
+    """While in force, Ctrl-C and SIGTERM finish the step and save a checkpoint first. A second one does not wait."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer, self.received = trainer, 0
+        self.handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self.handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+        self.trainer.add_callback(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.trainer.remove_callback(self)
+        for number, handler in self.handlers.items():
+            signal.signal(number, handler)
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        received = self.received
+        if args.world_size > 1:  # all must stop at the same step, though the signal may reach only one
+            received = int(self.trainer.accelerator.gather(torch.tensor([received], device=args.device)).max())
+        if received:
+            self.received = received
+            control.should_save = control.should_training_stop = True
+
+    def finish(self) -> None:
+        """Go on to end the program as the signal would have."""
+        if self.received and self.trainer.state.global_step < self.trainer.args.max_steps:
+            logger.warning(
+                f"Stopped and saved at step {self.trainer.state.global_step}. Go on with resume_from_checkpoint."
+            )
+            raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
+
+    def _note(self, number: int, frame: object) -> None:
+        # A launcher passes on the Ctrl-C that its workers have already had from the terminal.
+        if self.received and number == signal.SIGINT and self.trainer.args.world_size == 1:
+            raise KeyboardInterrupt
+        self.received = number
 
 
 class UpdateCallback(TrainerCallback):
@@ -82,7 +125,9 @@ class UpdateCallback(TrainerCallback):
     ) -> None:
         trainer, norms = self.trainer, {}
         for name in NETWORKS:
-            parameters = [parameter for parameter in getattr(trainer.model, name).parameters() if parameter.grad is not None]
+            parameters = [
+                parameter for parameter in getattr(trainer.model, name).parameters() if parameter.grad is not None
+            ]
             if parameters:
                 # Trainer has unscaled the gradients; Accelerate's own clip would do so again.
                 norms[name] = norm = torch.nn.utils.get_total_norm([p.grad for p in parameters], foreach=True)
@@ -91,11 +136,15 @@ class UpdateCallback(TrainerCallback):
         returns, trainer.step_returns = trainer.step_returns, None
         if all(norm.isfinite() for norm in norms.values()):
             self.skipped_in_a_row = 0
-            trainer.record({f"{name}_grad_norm": torch.stack([norm, norm.new_ones(())]) for name, norm in norms.items()})
+            trainer.record(
+                {f"{name}_grad_norm": torch.stack([norm, norm.new_ones(())]) for name, norm in norms.items()}
+            )
             if returns is not None and args.baseline == "moving_average":
                 total, count = trainer.accelerator.reduce(returns, "sum")
                 average = trainer.model.critic.average_return
-                average.copy_(objectives.moving_average_baseline(average, total / count.clamp(min=1), args.baseline_decay))
+                average.copy_(
+                    objectives.moving_average_baseline(average, total / count.clamp(min=1), args.baseline_decay)
+                )
         else:
             self._skip(state.global_step)
 

@@ -20,8 +20,7 @@ def model_card(trainer: Any, repo_id: str | None = None) -> str:
     metadata = ModelCardData(
         library_name="transformers", base_model=on_the_hub, tags=["text-infilling", "maskgan", "maskgan_hf"]
     )
-    lstm = f"a {config.num_layers} × {config.hidden_size} LSTM, trained from nothing"
-    backbone = lstm if config.base_config is None else _code(config.base_model or config.base_config["model_type"])
+    backbone = _code(trainer.model.generator.backbone.description)
     settings = {
         "window_length": config.window_length,
         "batch size": args.train_batch_size * args.gradient_accumulation_steps * args.world_size,
@@ -59,8 +58,8 @@ print(fill("It was <blank> and <blank:1>.")[0]["sequence"])
 
 ## Limits
 
-The model sees about {config.window_length} tokens around a blank. Its fills are plausible, not true. They can repeat its
-training text, and they carry the biases of that text and of its backbone. Adversarial training gives up some
+The model sees about {config.window_length} tokens around a blank. Its fills are plausible, not true. They can repeat
+its training text, and they carry the biases of that text and of its backbone. Adversarial training gives up some
 perplexity, and some variety, for fills that the discriminator takes for real.
 """
 

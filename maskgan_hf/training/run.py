@@ -5,18 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from accelerate.utils import broadcast_object_list
 from datasets import Dataset, load_dataset
-from transformers import AutoTokenizer, PreTrainedTokenizerBase, set_seed
-from transformers.trainer_utils import get_last_checkpoint
+from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerBase, set_seed
 
+from ..backbones import check_model_name, load_backbone
 from ..data.corpus import column_texts, store_texts
 from ..data.files import read_texts
 from ..data.tokenization import KINDS, train_tokenizer
 from ..modeling import MaskGANModel
-from ..networks import check_model_name, resolve_backbone
+from ..networks import MaskGANGenerator
 from .arguments import MaskGANTrainingArguments, setting
-from .saving import check_output_dir
+from .checkpoints import find_checkpoint
 from .trainer import MaskGANTrainer
 
 _HELD_OUT_SHARE, _HELD_OUT_ROWS = 0.025, 1000
@@ -37,7 +38,7 @@ class DataArguments:
 class ModelArguments:
     backbone: str = setting("lstm", "lstm, or the name or folder of a T5, BART or causal language model.")
     discriminator_backbone: str | None = setting(None, "A smaller pretrained model with the same tokenizer.")
-    model: str | None = setting(None, "A saved MaskGAN to train further, in place of a backbone.")
+    model: str | None = setting(None, "A saved MaskGAN or generator to train further, in place of a backbone.")
     window_length: int | None = setting(None, "Tokens in a training window: 32 for the LSTM, otherwise 64.")
     lora_rank: int | None = setting(None, "Train LoRA adapters of this rank, and not the pretrained weights.")
     tokenizer: str | None = setting(None, "For the LSTM: bpe (the default), word, char, or a tokenizer's name.")
@@ -53,7 +54,7 @@ class ModelArguments:
 
 
 def run_training(data: DataArguments, choice: ModelArguments, args: MaskGANTrainingArguments) -> MaskGANTrainer:
-    checkpoint = _checkpoint(args)
+    checkpoint = find_checkpoint(args)
     train, validation = _load_texts(data, args)
     set_seed(args.seed)
     model, tokenizer = _build_model(choice, checkpoint, train, args)
@@ -65,19 +66,6 @@ def run_training(data: DataArguments, choice: ModelArguments, args: MaskGANTrain
     trainer.save_model()
     trainer.save_state()
     return trainer
-
-
-def _checkpoint(args: MaskGANTrainingArguments) -> str | None:
-    """The checkpoint to resume from. A run's folder, or `true`, stands for its latest."""
-    if not args.resume_from_checkpoint:
-        check_output_dir(args)
-        return None
-    asked = str(args.resume_from_checkpoint)
-    folder = Path(args.output_dir if asked.lower() == "true" else asked)
-    latest = get_last_checkpoint(folder) if folder.is_dir() else None
-    if latest is None and not (folder / "optimizer.pt").is_file():
-        raise FileNotFoundError(f"{folder} holds no checkpoint to resume from.")
-    return latest or str(folder)
 
 
 def _load_texts(data: DataArguments, args: MaskGANTrainingArguments) -> tuple[Dataset, Dataset | None]:
@@ -121,19 +109,25 @@ def _build_model(
         raise ValueError("--model continues a saved model as it is, so drop the flags that describe a new one.")
     if saved := checkpoint or choice.model:
         check_model_name(saved)
-        return MaskGANModel.from_pretrained(saved, dtype="float32"), AutoTokenizer.from_pretrained(saved)
-    kind, tokenizer = choice.tokenizer, None
-    if choice.backbone != "lstm" and kind in KINDS:
+        model = AutoModel.from_pretrained(saved, dtype=torch.float32)
+        if isinstance(model, MaskGANGenerator):
+            model = MaskGANModel.from_generator(model)
+        if not isinstance(model, MaskGANModel):
+            raise ValueError(f"{saved} is neither a MaskGAN nor its generator. To start from it, use --backbone.")
+        if choice.model and args.lm_steps is None:
+            args.lm_steps = 0  # that stage would overwrite the encoder
+        return model, AutoTokenizer.from_pretrained(saved)
+    pretrained, kind = load_backbone(choice.backbone), choice.tokenizer
+    if pretrained is not None and kind in KINDS:
         raise ValueError(f"{choice.backbone} brings its own tokenizer. Drop --tokenizer.")
-    if choice.backbone == "lstm" and (kind is None or kind in KINDS):
-        if args.process_index == 0:
-            tokenizer = train_tokenizer(column_texts(train, args.text_column, "train"), kind or "bpe", choice.vocab_size)
+    if pretrained is None and kind in (None, *KINDS):
+        texts = column_texts(train, args.text_column, "The corpus")
+        tokenizer = train_tokenizer(texts, kind or "bpe", choice.vocab_size) if args.process_index == 0 else None
         (tokenizer,) = broadcast_object_list([tokenizer])
-    elif kind is not None:
-        tokenizer = AutoTokenizer.from_pretrained(kind)
-    backbone, tokenizer = resolve_backbone(choice.backbone, tokenizer)
-    discriminator = choice.discriminator_backbone
-    return MaskGANModel.from_backbone(backbone, tokenizer, discriminator=discriminator, **choice.settings()), tokenizer
+    else:
+        tokenizer = AutoTokenizer.from_pretrained(kind or choice.backbone)
+    judge = choice.discriminator_backbone
+    return MaskGANModel.from_backbone(pretrained, tokenizer, discriminator=judge, **choice.settings()), tokenizer
 
 
 def _say(args: MaskGANTrainingArguments, message: str) -> None:

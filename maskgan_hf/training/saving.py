@@ -6,22 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi
-from transformers import Trainer
+from safetensors import SafetensorError
+from transformers import Trainer, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import TrainOutput
 
+from .callbacks import StopCallback, mark_trained
+from .checkpoints import find_checkpoint, list_checkpoints, saved_step
 from .model_card import model_card
-
-_SIGNS_OF_A_RUN = ("config.json", "*.safetensors", "checkpoint-*", "mle")
-
-
-def check_output_dir(args: Any) -> None:
-    folder = Path(args.output_dir)
-    if folder.is_file():
-        raise ValueError(f"output_dir {folder} is a file. Name a folder.")
-    if not args.overwrite_output_dir and any(any(folder.glob(sign)) for sign in _SIGNS_OF_A_RUN):
-        raise ValueError(
-            f"{folder} already holds a model or a run. Choose another output_dir, continue the run with "
-            "resume_from_checkpoint, or replace it with overwrite_output_dir."
-        )
 
 
 class SavingMixin(Trainer):
@@ -30,14 +22,39 @@ class SavingMixin(Trainer):
     data_name: str | None = None  # what the model card calls the training data
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
-        resume_from_checkpoint = resume_from_checkpoint or self.args.resume_from_checkpoint
-        if not resume_from_checkpoint:
-            check_output_dir(self.args)
-            self.accelerator.wait_for_everyone()
-            if self.args.should_save:  # a later resume must not pick up a checkpoint of the run that was replaced
-                for stale in Path(self.args.output_dir).glob("checkpoint-[0-9]*"):
-                    shutil.rmtree(stale)
-        return super().train(resume_from_checkpoint, *args, **kwargs)
+        checkpoint = find_checkpoint(self.args, resume_from_checkpoint)
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            # Neither a torn checkpoint nor one of a replaced run may be resumed from, or kept in place of a good one.
+            for folder in list_checkpoints(Path(self.args.output_dir)):
+                if checkpoint is None or saved_step(folder) is None:
+                    shutil.rmtree(folder)
+        if checkpoint and (step := saved_step(Path(checkpoint)) or 0) >= self.args.max_steps:
+            self._load_from_checkpoint(checkpoint)  # Trainer would take one step too many
+            self.state = TrainerState.load_from_json(f"{checkpoint}/{TRAINER_STATE_NAME}")
+            mark_trained(self, step)
+            return TrainOutput(step, 0.0, {})
+        with StopCallback(self) as stop:
+            output = super().train(checkpoint, *args, **kwargs)
+        stop.finish()
+        return output
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        folder = Path(self.args.output_dir) / f"checkpoint-{self.state.global_step}"
+        if self.args.should_save:
+            (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)
+        try:
+            super()._save_checkpoint(*args, **kwargs)
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise OSError(
+                f"Could not write {folder}; earlier checkpoints are whole. Is the disk full? {error}"
+            ) from error
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """Every step seeds itself, so there is nothing to save."""
+
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        """Nor anything to load."""
 
     def save_mle_model(self) -> None:
         """The generator as it is before any adversarial training, in `output_dir/mle`."""
@@ -48,7 +65,9 @@ class SavingMixin(Trainer):
         if self.args.should_save:
             self._write(self.model, Path(output_dir or self.args.output_dir), state_dict)
 
-    def _write(self, model: Any, folder: Path, state_dict: dict[str, Any] | None = None, name: str | None = None) -> None:
+    def _write(
+        self, model: Any, folder: Path, state_dict: dict[str, Any] | None = None, name: str | None = None
+    ) -> None:
         model.save_pretrained(folder, state_dict=state_dict)
         self.processing_class.save_pretrained(folder)
         (folder / "README.md").write_text(model_card(self, name), encoding="utf-8")

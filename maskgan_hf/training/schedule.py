@@ -69,7 +69,7 @@ class Schedule:
         start, first = self.args.start_window_length, self.steps["discriminator"].start
         if start is None or step < first:
             return full
-        return min(start + (full - start + 1) * (step - first) // (self.total - first), full)
+        return min(start + (full - start + 1) * (step - first) // max(self.total - first - 1, 1), full)
 
     def _shape(self, steps: int) -> Callable[[int], float]:
         """`lr_scheduler_type` over one stage, as a factor on its peak rate."""
@@ -77,6 +77,8 @@ class Schedule:
         warmup = args.get_warmup_steps(steps)
         scheduler = get_scheduler(args.lr_scheduler_type, stand_in, warmup, steps, args.lr_scheduler_kwargs)
         if not hasattr(scheduler, "lr_lambdas"):
-            raise ValueError(f"lr_scheduler_type {args.lr_scheduler_type} does not follow the step. Use linear or cosine.")
+            raise ValueError(
+                f"lr_scheduler_type {args.lr_scheduler_type} does not follow the step. Use linear or cosine."
+            )
         # Warm-up starts from zero, which would waste a step: all there is, in a stage of one.
         return lambda step: scheduler.lr_lambdas[0](step + (step < warmup)) if steps > 1 else 1.0

@@ -121,7 +121,9 @@ class MaskGANTrainer(SavingMixin, Trainer):
         output = model(**inputs, stage=stage, count=num_items_in_batch, reinforce=self.reinforce)
         blanks = inputs["batch"].blanks.sum()
         count = blanks if num_items_in_batch is None else num_items_in_batch
-        self.record({f"{name}_loss": torch.stack([loss.detach() * count, blanks]) for name, loss in output.losses.items()})
+        self.record(
+            {f"{name}_loss": torch.stack([loss.detach() * count, blanks]) for name, loss in output.losses.items()}
+        )
         self.record(output.statistics)
         if "return" in output.statistics:
             self.step_returns = output.statistics["return"] + (0 if self.step_returns is None else self.step_returns)
@@ -151,7 +153,9 @@ class MaskGANTrainer(SavingMixin, Trainer):
         if self.optimizer is None:
             groups = []
             for network in NETWORKS:
-                trained = [parameter for parameter in getattr(self.model, network).parameters() if parameter.requires_grad]
+                trained = [
+                    parameter for parameter in getattr(self.model, network).parameters() if parameter.requires_grad
+                ]
                 for matrices in (True, False):
                     if parameters := [parameter for parameter in trained if (parameter.ndim > 1) == matrices]:
                         decay = self.args.weight_decay if matrices else 0.0
@@ -170,7 +174,9 @@ class MaskGANTrainer(SavingMixin, Trainer):
         return 0
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        return super().get_eval_dataloader(eval_dataset if isinstance(eval_dataset, str) else self._windows(eval_dataset))
+        return super().get_eval_dataloader(
+            eval_dataset if isinstance(eval_dataset, str) else self._windows(eval_dataset)
+        )
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         return super().get_test_dataloader(self._windows(test_dataset))
@@ -198,7 +204,9 @@ class MaskGANTrainer(SavingMixin, Trainer):
             self.control: Any = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         losses = totals[:, 0] / totals[:, 1]
         metrics = {"loss": losses[0].item(), **dict(zip(maskers, losses.exp().tolist()))}
-        return EvalLoopOutput(None, None, {f"{metric_key_prefix}_{name}": value for name, value in metrics.items()}, size)
+        return EvalLoopOutput(
+            None, None, {f"{metric_key_prefix}_{name}": value for name, value in metrics.items()}, size
+        )
 
     def _layout(self, examples: list[Any]) -> Batch:
         return self.model.generator.backbone.layout.batch(examples)
@@ -210,7 +218,9 @@ class MaskGANTrainer(SavingMixin, Trainer):
             return {name: self._windows(part) for name, part in rows.items()}
         config, end = self.model.generator.config, self.processing_class.eos_token_id
         if len(self.masker.vocabulary.pieces) > config.vocab_size:
-            raise ValueError(f"The tokenizer has more tokens than the model's {config.vocab_size}. Use the model's own.")
+            raise ValueError(
+                f"The tokenizer has more tokens than the model's {config.vocab_size}. Use the model's own."
+            )
         windows = as_windows(
             rows,
             self.masker.vocabulary,

@@ -1,0 +1,81 @@
+"""`maskgan demo`: every stage on the prose of Python's own documentation."""
+
+import shlex
+import sys
+import tempfile
+from itertools import chain, count
+from pathlib import Path
+from pydoc_data.topics import topics
+
+from transformers import AutoConfig
+
+from ..infilling.pipeline import TextInfillingPipeline
+from ..training.run import run_training
+from . import display, train
+from .parsing import Parser
+
+BACKBONE = "google-t5/t5-small"
+
+# Both are sized to end within five minutes on two cores.
+_LSTM = (
+    "--vocab_size 2000 --hidden_size 192 --num_layers 1 --dropout 0.3 --per_device_train_batch_size 32 "
+    "--lm_learning_rate 8e-3 --learning_rate 4e-3 --lm_steps 600 --mle_steps 1200 --discriminator_steps 100 "
+    "--adversarial_steps 100 --logging_steps 300"
+)
+_PRETRAINED = (
+    "--window_length 40 --dropout 0 --per_device_train_batch_size 8 --learning_rate 5e-4 --mle_steps 160 "
+    "--discriminator_steps 12 --adversarial_steps 8 --logging_steps 40"
+)
+_PROMPTS = (
+    "If the object is not <blank:1>, an exception is <blank:1>.",
+    "This method should return <blank>.",
+    "The value of <blank> is ignored.",
+    "<blank> can be used to create a new class.",
+    "A dictionary is <blank:3> of keys.",
+    "The loop ends when <blank:2-6>.",
+)
+
+
+def paragraphs() -> list[str]:
+    """Without code, tables, headings and repeats."""
+    blocks = (block.split() for text in topics.values() for block in text.split("\n\n"))
+    prose = (words for words in blocks if len(words) >= 8 and sum(map(str.isalpha, words)) > 0.7 * len(words))
+    return list(dict.fromkeys(map(" ".join, prose)))
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser(prog="maskgan demo", description="Train on Python's documentation. Takes the flags of train too.")
+    parser.add_argument("--backbone", help=f"{BACKBONE} if it can be had, or else lstm, which needs no download.")
+    parser.add_argument("--output_dir", help="By default a new folder here, maskgan-demo.")
+    args, more = parser.parse_known_args(argv)
+    backbone = args.backbone or _available_backbone()
+    names = chain(["maskgan-demo"], (f"maskgan-demo-{number}" for number in count(2)))
+    output = args.output_dir or next(name for name in names if not Path(name).exists())
+
+    with tempfile.TemporaryDirectory() as folder:
+        corpus = Path(folder) / "python-docs.txt"
+        corpus.write_text("\n".join(paragraphs()), encoding="utf-8")
+        flags = ["--train_file", str(corpus), "--backbone", backbone, "--output_dir", output, "--save_strategy", "no"]
+        trainer = run_training(*train.parse([*flags, *(_LSTM if backbone == "lstm" else _PRETRAINED).split(), *more]))
+    if not trainer.is_world_process_zero():
+        return
+
+    fill = TextInfillingPipeline(trainer.model, trainer.processing_class, device=trainer.args.device)
+    print("\nThe model's best fill of each prompt:\n")
+    for prompt, (best, *_) in zip(_PROMPTS, fill(_PROMPTS)):
+        print(f"  {prompt}\n  {display.bracketed(best)}\n")
+    print(
+        f"The model is saved in {output}. Use it from the shell:\n\n"
+        f'  maskgan fill --model {shlex.quote(output)} "The function returns <blank>."\n\n'
+        "or from Python:\n\n  import maskgan_hf\n  from transformers import pipeline\n"
+        f'  fill = pipeline("text-infilling", model={output!r})\n  print(fill("The function returns <blank>."))'
+    )
+
+
+def _available_backbone() -> str:
+    try:
+        AutoConfig.from_pretrained(BACKBONE)
+    except OSError:
+        print(f"{BACKBONE} cannot be downloaded, so the demo trains an LSTM from nothing.", file=sys.stderr)
+        return "lstm"
+    return BACKBONE

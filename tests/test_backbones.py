@@ -1,0 +1,168 @@
+"""The contract that every family meets."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+import transformers as hf
+from tiny import FAMILIES, base_model, batch_for, build, examples_for, same, weights
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from maskgan_hf import MaskGANCritic, MaskGANDiscriminator, MaskGANGenerator, MaskGANModel, networks
+from maskgan_hf.backbones import pretrained, recurrence
+
+
+@pytest.fixture(params=[*FAMILIES, "gemma2"])
+def family(request):
+    return request.param
+
+
+def close(first, second):
+    torch.testing.assert_close(first, second, atol=2e-5, rtol=1e-4)
+
+
+def parallel(network, batch):
+    everywhere = torch.ones(len(batch.targets), batch.targets.shape[1] + 1, dtype=torch.bool)
+    return network.backbone(network.encode(batch), batch.targets, everywhere)
+
+
+def test_stepping_equals_the_parallel_pass_even_as_rows_move(pair):
+    generator, batch = pair[0].generator, batch_for(*pair)
+    expected, state = parallel(generator, batch), generator.encode(batch)
+    inputs = torch.nn.functional.pad(batch.targets, (1, 0), value=generator.config.start_id)
+    rows = torch.arange(len(inputs))
+    for step in range(inputs.shape[1]):
+        if step == 2:
+            rows = torch.tensor([4, 0, 0, 2])
+            state = state.select(rows)
+        wanted = (rows + step) % 3 > 0
+        hidden, state = generator.backbone.step(state, inputs[rows, step], wanted)
+        close(hidden, expected[rows[wanted], step])
+
+
+def test_the_future_is_invisible(pair):
+    generator, batch = pair[0].generator, batch_for(*pair)
+    targets = batch.targets.clone()
+    targets[:, 3:] = 30
+    before, after = parallel(generator, batch), parallel(generator, batch._replace(targets=targets))
+    close(before[:, :4], after[:, :4])
+    assert not torch.allclose(before[:, 4], after[:, 4])
+
+
+def test_padding_and_neighbours_change_nothing(pair, monkeypatch):
+    monkeypatch.setattr(pretrained, "_TOKENS_A_PASS_COSTS", 2)  # so that rows are grouped by length
+    model, examples = pair[0], examples_for(*pair)
+    layout = model.generator.backbone.layout
+    batch = layout.batch(examples)
+    log_prob, logits = model.generator(*batch).log_prob, model.discriminator(*batch[:4]).logits
+    for row, example in enumerate(examples):
+        alone = layout.batch([example])
+        close(model.generator(*alone).log_prob[alone.blanks], log_prob[row, batch.blanks[row]])
+        close(model.discriminator(*alone[:4]).logits[alone.blanks], logits[row, batch.blanks[row]])
+
+
+def test_the_last_token_reaches_the_first_fill(pair):
+    generator = pair[0].generator
+    example = examples_for(*pair, size=1)[0]._replace(kept=[[30], [31, 32]], fills=[[33]], hints=[0])
+    batches = [generator.backbone.layout.batch([example._replace(kept=[[30], [31, last]])]) for last in (32, 34)]
+    assert generator(*batches[0]).loss != generator(*batches[1]).loss
+
+
+def test_saving_and_loading_gives_the_same_output(pair, tmp_path):
+    model, batch = pair[0], batch_for(*pair)
+    model.save_pretrained(tmp_path / "whole")
+    loaded = hf.AutoModel.from_pretrained(tmp_path / "whole")
+    assert isinstance(loaded, MaskGANModel)
+    assert sum(p.numel() for p in loaded.parameters()) == sum(p.numel() for p in model.parameters())  # still tied
+    close(loaded.generator(*batch).log_prob, model.generator(*batch).log_prob)
+    for name, kind in {
+        "generator": MaskGANGenerator,
+        "discriminator": MaskGANDiscriminator,
+        "critic": MaskGANCritic,
+    }.items():
+        kind.from_pretrained(tmp_path / "whole").save_pretrained(tmp_path / name)
+        alone = hf.AutoModel.from_pretrained(tmp_path / name)
+        assert isinstance(alone, kind)
+        assert same(weights(alone), weights(getattr(model, name)))
+
+
+@pytest.mark.parametrize("family", ["t5", "bart", "gpt2", "llama", "gemma2"])
+def test_logits_are_those_of_the_wrapped_model(family):
+    model, tokenizer = base_model(family)
+    original = deepcopy(model)
+    backbone = MaskGANModel.from_backbone(model, tokenizer).generator.backbone
+    context, inputs = torch.randint(25, 60, (2, 1, 7))
+    hidden = backbone.decode(backbone.encode(context, context > 0), inputs, inputs > 0)
+    if original.config.is_encoder_decoder:
+        expected = original(context, decoder_input_ids=inputs).logits[0]
+    else:
+        expected = original(torch.cat([context, inputs], 1)).logits[0, 7:]
+    close(backbone.logits(hidden[0])[:, : expected.shape[1]], expected)
+
+
+def test_the_cpu_recurrence_equals_torchs_lstm():
+    layer, inputs = torch.nn.LSTM(5, 5), torch.randn(4, 6, 5, requires_grad=True)
+    start = tuple(torch.randn(2, 4, 5, requires_grad=True))
+    outcomes = []
+    for run in (recurrence._run_steps, recurrence._run_kernel):
+        output, (h, c) = run(layer, pack_padded_sequence(inputs, [2, 6, 1, 2], True, False), start)
+        total = output.sin().sum() + (h * c).cos().sum()
+        outcomes.append([output, h, c, *torch.autograd.grad(total, [inputs, *start, *layer.parameters()])])
+    close(*outcomes)
+
+
+def test_dropout_keeps_one_mask_along_a_row():
+    output, _ = recurrence.Stack(32, 1, 0.5)(torch.randn(3, 5, 32), torch.tensor([5, 5, 5]))
+    dropped = output == 0
+    assert torch.equal(dropped, dropped[:, :1].expand_as(dropped))
+    assert not torch.equal(dropped[0], dropped[1])
+
+
+def test_fresh_attention_and_look_ahead_leave_the_language_model_intact():
+    tokenizer = build("lstm")[1]
+    model = MaskGANModel.from_backbone("lstm", tokenizer, hidden_size=16)
+    backbone, batch = model.generator.backbone, batch_for(model, tokenizer)
+    state = model.generator.encode(batch)
+    state.cells[:] = [(h * 0, c * 0) for h, c in state.cells]
+    close(model.generator.score(state, batch), model.generator.score(None, batch))
+    backbone.adopt_language_model()
+    assert same(weights(backbone.encoder), weights(backbone.decoder))
+
+
+def test_logits_are_held_a_chunk_at_a_time_with_the_same_gradient(monkeypatch):
+    model, tokenizer = build("gpt2")
+    generator, batch = model.generator, batch_for(model, tokenizer, size=32)
+    width = generator.config.vocab_size
+
+    def run():
+        held = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: held.append(x) or x, lambda x: x):
+            loss = generator(*batch).loss
+        rows = sum(len(x) for x in held if x.ndim == 2 and x.shape[1] == width)
+        return rows, torch.autograd.grad(loss, list(generator.parameters()))
+
+    all_rows, expected = run()
+    monkeypatch.setattr(networks, "LOGITS_AT_ONCE", 8 * width)
+    few_rows, gradients = run()
+    assert few_rows <= 16 < batch.blanks.sum() <= all_rows
+    close(gradients, expected)
+
+
+def test_a_masked_language_model_is_refused(tmp_path):
+    hf.BertConfig().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match=r"masked language model.*t5-small"):
+        MaskGANModel.from_backbone(tmp_path)
+
+
+def test_the_discriminator_may_be_smaller_but_not_of_another_family():
+    model, tokenizer = base_model("gpt2")
+    whole = MaskGANModel.from_backbone(model, tokenizer, discriminator=base_model("gpt2", width=8)[0])
+    assert whole.critic.config.hidden_size == 8
+    assert whole(batch_for(whole, tokenizer), "adversarial").loss.isfinite()
+    with pytest.raises(ValueError, match="family"):
+        MaskGANModel.from_backbone(base_model("gpt2")[0], tokenizer, discriminator=base_model("bart")[0])
+
+
+def test_a_misspelled_setting_is_refused():
+    with pytest.raises(ValueError, match="no setting hiden_size"):
+        build("lstm", hiden_size=3)

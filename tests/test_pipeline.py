@@ -1,0 +1,223 @@
+import math
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, product
+
+import pytest
+import torch
+from datasets import Dataset
+from tiny import ONE_OF_EACH, base_model, build
+from transformers import pipeline
+
+from maskgan_hf.data.layouts import Example
+
+PROMPTS = ["The <blank:1> sat.", "A dog <blank:2> near the <blank:1> tree.", "<blank:1> flew."]
+
+
+def make(family, **options):
+    model, tokenizer = build(family)
+    model.discriminator.config.trained = True
+    return pipeline("text-infilling", model=model, tokenizer=tokenizer, **options)
+
+
+@pytest.fixture(params=ONE_OF_EACH)
+def fill(request):
+    return make(request.param)
+
+
+def sequences(rows):
+    return [[result["sequence"] for result in results] for results in rows]
+
+
+def word_chances(fill, before, after):
+    """The generator's probability of each word in one blank, from the parallel pass."""
+    generator, ids = fill.model.generator, fill.tokenizer.convert_tokens_to_ids
+    words = [
+        word
+        for word in fill.tokenizer.get_vocab()
+        if word[0] != "<" and word.lower().strip(".,!") not in (before, after)
+    ]
+    batch = generator.backbone.layout.batch(
+        [Example([ids([before]), ids([after])], [ids([word])], [0]) for word in words]
+    )
+    return dict(zip(words, generator(*batch).log_prob.sum(1).exp().tolist()))
+
+
+def test_the_shape_of_a_result(fill):
+    results = fill(PROMPTS[1], num_return_sequences=5)
+    assert len({result["sequence"] for result in results}) == 5
+    assert [result["score"] for result in results] == sorted((result["score"] for result in results), reverse=True)
+    assert results[0].keys() == {"sequence", "score", "fills"}
+    assert results[0]["fills"][0].keys() == {"text", "start", "end", "score", "finish_reason"}
+    assert results[0]["score"] == pytest.approx(
+        math.prod(part["score"] for part in results[0]["fills"]), rel=1e-6, abs=0
+    )
+
+
+def test_kinds_of_input(fill):
+    expected, dataset = sequences(map(fill, PROMPTS)), Dataset.from_dict({"text": PROMPTS})
+    for inputs in (PROMPTS, tuple(PROMPTS), iter(PROMPTS), dataset, dataset["text"], dataset.to_iterable_dataset()):
+        assert sequences(fill(inputs, batch_size=2)) == expected
+    assert fill([]) == []
+    assert sequences([next(fill(PROMPTS[0] for _ in count()))]) == expected[:1]
+    assert sequences([fill({"text": "The cat sat.", "spans": [(4, 7)]})]) == sequences([fill("The <blank> sat.")])
+
+
+def test_threads_get_what_they_would_alone(fill):
+    def call(seed):
+        return fill(PROMPTS, do_sample=True, seed=seed)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(call, range(4))) == list(map(call, range(4)))
+
+
+def test_wide_beams_find_the_likeliest_pair():
+    fill = make("word")
+    words = list(word_chances(fill, "cat", "dog"))
+    pairs = [pair for pair in product(words, repeat=2) if len({word.lower().strip(".,!") for word in pair}) == 2]
+    generator, ids = fill.model.generator, fill.tokenizer.convert_tokens_to_ids
+    batch = generator.backbone.layout.batch(
+        [Example([ids(["cat"]), ids(["dog"])], [ids(list(pair))], [0]) for pair in pairs]
+    )
+    best = generator(*batch).log_prob.sum(1).topk(3).indices
+    results = fill("cat <blank:2> dog", num_beams=100, num_return_sequences=3)
+    assert [result["fills"][0]["text"] for result in results] == [" ".join(pairs[index]) for index in best]
+
+
+@pytest.mark.parametrize(
+    "options", [{"top_k": 0}, {"top_k": 0, "temperature": 0.5}, {"top_k": 3}, {"top_p": 0.3, "top_k": 0}]
+)
+def test_samples_follow_the_distribution_that_the_options_describe(options):
+    fill = make("word")
+    chances = sorted(word_chances(fill, "zebra", "zebra").items(), key=lambda item: -item[1])[
+        : options["top_k"] or None
+    ]
+    words, weights = zip(*chances)
+    expected = torch.tensor(weights) ** (1 / options.get("temperature", 1))
+    expected /= expected.sum()
+    expected[expected.cumsum(0) - expected >= options.get("top_p", 2)] = 0
+    rows = fill(["zebra <blank:1> zebra"] * 4, num_return_sequences=1000, **options)
+    counts = Counter(result["fills"][0]["text"] for row in rows for result in row)
+    observed, expected = torch.tensor([counts[word] for word in words]), 4000 * expected / expected.sum()
+    assert observed.sum() == 4000
+    assert ((observed - expected).abs() <= 4.5 * expected.sqrt() + (expected > 0)).all()
+
+
+def test_the_repetition_penalty_discourages_what_is_already_there():
+    fill = make("word")
+    favourite = fill("zebra zebra <blank:1>")[0]["fills"][0]["text"]
+    with torch.no_grad():
+        fill.model.generator.backbone.output_bias[fill.tokenizer.convert_tokens_to_ids(favourite)] += 2
+    prompt = f"{favourite} zebra <blank:1>"
+    assert fill(prompt, num_beams=1)[0]["fills"][0]["text"] == favourite
+    assert fill(prompt, num_beams=1, repetition_penalty=50)[0]["fills"][0]["text"] != favourite
+
+
+def test_the_cap_is_reported():
+    (result,) = make("gpt2")("a <blank>", max_new_tokens=2, num_beams=1)
+    assert result["fills"][0]["finish_reason"] == "length"
+
+
+def test_candidates_are_scored_whole_and_as_a_search_would(fill):
+    results = fill("The <blank> sat.", candidates=["cat", "old dog", "unbelievable"])
+    assert sorted(result["fills"][0]["text"] for result in results) == ["cat", "old dog", "unbelievable"]
+    assert results[0]["score"] > results[1]["score"] > results[2]["score"]
+    found = fill("The <blank:1t> sat.")[0]
+    (given,) = fill("The <blank> sat.", candidates=[found["fills"][0]["text"]])
+    assert given["score"] == pytest.approx(found["score"], rel=1e-3, abs=0)
+
+
+def test_the_discriminator_chooses_its_favourite_of_the_samples():
+    fill = make("word")
+    (best,) = fill("zebra <blank:1> zebra", num_candidates=1000, top_k=5, seed=0)
+    top = fill("zebra <blank:1> zebra", num_return_sequences=5)
+    verdicts = {result["sequence"]: fill.explain(result)[0]["discriminator"] for result in top}
+    assert best["sequence"] == max(verdicts, key=verdicts.get)
+    assert best["discriminator_score"] == pytest.approx(max(verdicts.values()), rel=1e-4)
+
+
+def test_a_model_with_no_discriminator_says_so():
+    model, tokenizer = build("lstm")
+    for network in (model, model.generator):
+        fill = pipeline("text-infilling", model=network, tokenizer=tokenizer)
+        with pytest.raises(ValueError, match="needs a trained discriminator"):
+            fill("<blank>", num_candidates=2)
+        assert fill.explain("the cat")[0]["discriminator"] is None
+
+
+def test_explain_follows_the_method(fill):
+    text = "The old  cat 😀 sat."
+    tokens = fill.explain({"text": text, "spans": [(4, 14)]})
+    assert "".join(token["token"] for token in tokens).replace(" ", "") == "oldcat😀"
+    later = 0.0
+    for token in reversed(tokens):
+        later = math.log(token["discriminator"]) + 0.89 * later
+        assert text[token["start"] : token["end"]] == token["token"]
+        assert token["return"] == pytest.approx(later, rel=1e-4)
+        assert token["advantage"] == pytest.approx(max(later - token["baseline"], -5), rel=1e-4)
+
+
+def test_explain_covers_a_long_text(fill):
+    text = "The cat sat near 東京.\n" * 30
+    assert "".join(token["token"] for token in fill.explain(text)).replace(" ", "") == "".join(text.split())
+
+
+def test_a_long_document_costs_what_its_blanks_do_and_sees_earlier_fills(fill, monkeypatch):
+    backbone, contexts = fill.model.generator.backbone, []
+    encode = backbone.encode
+    monkeypatch.setattr(backbone, "encode", lambda context, mask: contexts.append(context) or encode(context, mask))
+    filler = "The cat sat on the mat. " * 20_000
+    (result,) = fill(f"{filler}{'a <blank:1t> ' * 12}{filler}<blank:1t>", num_beams=1)
+    assert len(result["fills"]) == 13
+    assert result["sequence"].count(filler) == 2
+    assert 3 <= len(contexts) <= 4
+    assert max(context.shape[1] for context in contexts) <= 2 * backbone.config.window_length
+    seen = fill.filler.vocabulary.decode(
+        token for token in contexts[1][0].tolist() if token not in backbone.config.reserved_ids
+    )
+    assert any(f"a {part['text']} a" in seen for part in result["fills"][:8])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_other_dtypes(pair, dtype, tmp_path):
+    pair[0].discriminator.config.trained = True
+    for part in pair:
+        part.save_pretrained(tmp_path)
+    fill = pipeline("text-infilling", model=str(tmp_path), dtype=dtype)
+    assert fill.model.generator.dtype == dtype
+    (result,) = fill("a <blank:1>", num_candidates=2, max_new_tokens=2)
+    assert 0 < fill.explain(result)[0]["discriminator"] < 1
+
+
+def test_defaults_are_saved_with_the_model(tmp_path):
+    fill = make("lstm", do_sample=True, temperature=0.5, num_return_sequences=2)
+    fill.save_pretrained(tmp_path)
+    loaded = pipeline("text-infilling", model=str(tmp_path))
+    assert sequences(loaded(PROMPTS, seed=1)) == sequences(fill(PROMPTS, seed=1))
+
+
+def test_plain_checkpoints(tmp_path):
+    for family in ("t5", "gpt2"):
+        for part in base_model(family):
+            part.save_pretrained(tmp_path / family)
+    assert len(pipeline("text-infilling", model=str(tmp_path / "t5"))("a <blank:2>")[0]["sequence"].split()) == 3
+    with pytest.raises(ValueError, match=r"has not learned.*maskgan train --backbone"):
+        pipeline("text-infilling", model=str(tmp_path / "gpt2"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "Row 1: .* has no blank"),
+        ({"temprature": 1}, "Did you mean temperature"),
+        ({"temperature": 0}, "do_sample=False"),
+        ({"num_return_sequences": 1001}, "limit of 1,000"),
+        ({"num_return_sequences": 3, "num_beams": 2}, "at least 3 beams"),
+        ({"bad_words": "dull"}, "list of strings"),
+        ({"blank_pattern": "("}, "not a regular expression"),
+        ({"blank_pattern": "_*"}, "matches an empty string"),
+    ],
+)
+def test_errors_name_the_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        make("word")(["<blank>", "none"], **options)

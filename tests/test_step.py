@@ -1,0 +1,159 @@
+"""One training step: sampling, scoring, and what each loss may see and reach."""
+
+from collections import Counter
+
+import pytest
+import torch
+from tiny import ONE_OF_EACH, batch_for, build, examples_for, noise_for
+
+from maskgan_hf.data.layouts import Example
+from maskgan_hf.data.vocabulary import Vocabulary
+from maskgan_hf.decoding import rollout
+from maskgan_hf.decoding.rollout import draw, sample_fills
+from maskgan_hf.modeling import Reinforce
+
+
+def sample(model, batch):
+    return sample_fills(model.generator, model.generator.encode(batch), batch, noise_for(model, batch))
+
+
+def lean_to_closing(model, amount):
+    """A random model hardly ever ends a blank, so tilt it."""
+    backbone, logits = model.generator.backbone, model.generator.backbone.logits
+    tilt = torch.zeros(backbone.config.vocab_size).index_fill(0, torch.tensor(backbone.config.blank_ids), amount)
+    backbone.logits = lambda hidden: logits(hidden) + tilt
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_each_loss_reaches_only_its_own_network(pair, bf16):
+    model, batch = pair[0].train(), batch_for(*pair)
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        losses = model(batch, "adversarial").losses
+    assert set(losses) == {"generator", "discriminator", "critic"}
+    for name, loss in losses.items():
+        model.zero_grad()
+        loss.backward(retain_graph=True)
+        reached = {key for key, parameter in model.named_parameters() if parameter.grad is not None}
+        assert loss.dtype == torch.float32
+        assert reached == {key for key, _ in model.named_parameters() if key.startswith(name)}
+
+
+@pytest.mark.parametrize("strategy", ["mixed", "spans", "all"])
+def test_hidden_originals_never_change_a_seeded_fill(pair, strategy):
+    model, examples = pair[0], examples_for(*pair, strategy=strategy)
+    lean_to_closing(model, 4.0)
+    others = [example._replace(fills=[[40] * len(fill) for fill in example.fills]) for example in examples]
+    first, second = (sample(model, model.generator.backbone.layout.batch(rows))[0] for rows in (examples, others))
+    assert torch.equal(first.targets, second.targets)
+    assert torch.equal(first.context, second.context)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_sampled_and_rescored_log_probabilities_agree_in_training(family, checkpointing, monkeypatch):
+    model, tokenizer = build(family, dropout=0.5)
+    lean_to_closing(model, 4.0)
+    if checkpointing and family != "lstm":
+        getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
+    drawn, scored, score = [], [], model.generator.score
+
+    def spy_draw(probabilities, uniforms):
+        tokens = draw(probabilities, uniforms)
+        drawn.append(probabilities.gather(1, tokens[:, None])[:, 0].log())
+        return tokens
+
+    def spy_score(state, filled):
+        scored.append(score(state, filled))
+        return scored[-1]
+
+    def spy_sample(*args):
+        scored.append(sample_fills(*args))
+        return scored[-1]
+
+    monkeypatch.setattr(rollout, "draw", spy_draw)
+    monkeypatch.setattr(model.generator, "score", spy_score)
+    monkeypatch.setattr("maskgan_hf.modeling.sample_fills", spy_sample)
+    model.train()(batch_for(model, tokenizer), "adversarial")
+    (_, chosen, _), log_prob = scored
+    torch.testing.assert_close(log_prob.T[chosen.T], torch.cat(drawn), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("tilt", [-30.0, 4.0, 30.0])
+def test_a_sampled_batch_is_laid_out_exactly_as_a_real_one_with_those_fills(pair, tilt):
+    """So no offset, cap, constraint or padding tells the discriminator which is which."""
+    model, examples = pair[0], examples_for(*pair, size=12)
+    lean_to_closing(model, tilt)
+    layout, config = model.generator.backbone.layout, model.generator.config
+    filled = sample(model, layout.batch(examples))[0]
+    rebuilt = []
+    for example, targets, blanks in zip(examples, filled.targets.tolist(), filled.blanks.tolist()):
+        fills = [[]]
+        for token, blank in zip(targets, blanks):
+            if blank and token not in config.reserved_ids:
+                fills[-1].append(token)
+            elif fills[-1]:
+                fills.append([])
+        fills = [fill for fill in fills if fill]
+        assert len(fills) == len(example.fills)
+        assert sum(map(len, fills)) <= config.window_length
+        if layout.chooses_length and tilt < 0:  # as long as a real one can be
+            assert sum(map(len, fills)) == config.window_length
+        rebuilt.append(example._replace(fills=fills))
+    assert all(map(torch.equal, layout.batch(rebuilt), filled))
+
+
+def test_no_real_fill_is_ruled_out(pair):
+    model, tokenizer = pair
+    tokens = Vocabulary(tokenizer).encode("<unk> a <pad> </s> <mask> <extra_id_0> 😀")
+    batch = model.generator.backbone.layout.batch([Example([[], []], [tokens], [0])])
+    assert model.generator(*batch).loss.isfinite()
+
+
+def test_draw_follows_the_distribution_and_never_takes_a_ruled_out_token():
+    probabilities = torch.tensor([0.0, 0.5, 0.0, 0.125, 0.375, 0.0])
+    tokens = draw(probabilities.expand(800, -1), torch.arange(800) / 800)
+    assert Counter(tokens.tolist()) == {1: 400, 3: 100, 4: 300}
+
+
+@pytest.mark.parametrize("family", ONE_OF_EACH)
+def test_the_critic_sees_the_mask_but_not_the_token_it_is_a_baseline_for(pair):
+    model = pair[0]
+
+    def judge(kept, fills):
+        batch = model.generator.backbone.layout.batch([Example(kept, fills, [0] * len(fills))])
+        output = model.discriminator(*batch[:4])
+        return output.logits[batch.blanks][0], model.critic(output.states_before)[batch.blanks][0]
+
+    logit, value = judge([[30], [32, 33, 34]], [[31]])
+    other_logit, same_value = judge([[30], [32, 33, 34]], [[35]])
+    assert logit != other_logit
+    assert value == same_value
+    assert value != judge([[30], [32], [34]], [[31], [33]])[1]
+
+
+@pytest.mark.parametrize("returns", ["to_go", "sequence"])
+@pytest.mark.parametrize("baseline", ["critic", "moving_average", "leave_one_out", "none"])
+def test_the_generators_loss_matches_a_loop_over_tokens(baseline, returns):
+    model, tokenizer = build("lstm")
+    model.critic.average_return.fill_(-1.5)
+    batch = batch_for(model, tokenizer, size=3)
+    noise, twice = noise_for(model, batch, 2), type(batch)(*(part.repeat_interleave(2, 0) for part in batch))
+    loss = model(batch, "adversarial", noise=noise, reinforce=Reinforce(baseline, returns, 3.0, 2)).losses["generator"]
+
+    filled = sample_fills(model.generator, model.generator.encode(twice), twice, noise)[0]
+    judged, log_prob = model.discriminator(*filled[:4]), model.generator(*filled).log_prob
+    values, chance = model.critic(judged.states_before), judged.logits.sigmoid().detach()
+
+    def total_return(row, t):
+        places = filled.blanks[row].nonzero()[:, 0].tolist()
+        if returns == "sequence":
+            return sum(chance[row, s].log() for s in places)
+        return sum(0.89 ** (s - t) * chance[row, s].log() for s in places if s >= t)
+
+    terms = []
+    for row, t in filled.blanks.nonzero().tolist():
+        base = {"critic": values[row, t], "moving_average": -1.5, "leave_one_out": total_return(row ^ 1, t), "none": 0}
+        terms.append(-(total_return(row, t) - base[baseline]).clamp(-3, 3).detach() * log_prob[row, t])
+    expected, bias = torch.stack(terms).mean(), model.generator.backbone.output_bias
+    (gradient,) = torch.autograd.grad(loss, bias)
+    assert gradient.abs().sum() > 0
+    torch.testing.assert_close(gradient, torch.autograd.grad(expected, bias)[0])
