@@ -1,6 +1,7 @@
 """The `maskgan` command. It stands outside the package so that `--help` need not wait for Transformers to import."""
 
 import argparse
+import os
 import sys
 from importlib import import_module
 
@@ -22,6 +23,8 @@ def main(argv: list[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
     command = parser.parse_args(argv[:1] or ["--help"]).command
+    # Large tensors then fault in 2 MB at a time on Linux. PyTorch reads this once, so it is set before the import.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         return import_module("maskgan_hf.cli").run(command, argv[1:])
     except KeyboardInterrupt:

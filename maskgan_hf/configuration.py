@@ -57,6 +57,7 @@ class MaskGANGeneratorConfig(BackboneConfig):
     base_config_key = "generator_config"
 
     length_hints: bool = False
+    end_id: int | None = None
     fill_defaults: dict[str, Any] = field(default_factory=lambda: {"num_beams": 4, "top_k": 50})
 
 

@@ -20,7 +20,7 @@ from transformers.utils import ModelOutput
 from . import objectives
 from .backbones import Backbone, State, build_backbone, load_backbone, start_backbone
 from .configuration import BackboneConfig, MaskGANCriticConfig, MaskGANDiscriminatorConfig, MaskGANGeneratorConfig
-from .data.layouts import Batch
+from .data.layouts import NO_CLOSER, Batch
 
 LOGITS_AT_ONCE = 2**24
 
@@ -125,6 +125,10 @@ class MaskGANGenerator(_BackboneNetwork):
         Sampling and scoring both come through here, so they are one policy.
         """
         logits = self.backbone.logits(hidden).float()
+        if self.config.end_id is not None:
+            place = torch.arange(len(logits), device=logits.device), closers
+            either = logits[place].logaddexp(logits[:, self.config.end_id].clone())
+            logits[place] = either.where(closers != NO_CLOSER, logits[place])
         # Softmax gives these entries no gradient, so autograd need not know.
         with torch.no_grad():
             reserved = torch.tensor(self.config.reserved_ids, device=logits.device)

@@ -9,7 +9,7 @@ from tiny import FAMILIES, base_model, batch_for, build, examples_for, same, wei
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from maskgan_hf import MaskGANCritic, MaskGANDiscriminator, MaskGANGenerator, MaskGANModel, networks
-from maskgan_hf.backbones import pretrained, recurrence
+from maskgan_hf.backbones import kernels, pretrained, recurrence
 
 
 @pytest.fixture(params=[*FAMILIES, "gemma2"])
@@ -31,12 +31,12 @@ def test_stepping_equals_the_parallel_pass_even_as_rows_move(pair):
     expected, state = parallel(generator, batch), generator.encode(batch)
     inputs = torch.nn.functional.pad(batch.targets, (1, 0), value=generator.config.start_id)
     rows = torch.arange(len(inputs))
-    for step in range(inputs.shape[1]):
-        if step == 2:
+    for step in range(2, inputs.shape[1]):
+        if step == 4:
             rows = torch.tensor([4, 0, 0, 2])
             state = state.select(rows)
         wanted = (rows + step) % 3 > 0
-        hidden, state = generator.backbone.step(state, inputs[rows, step], wanted)
+        hidden, state = generator.backbone.step(state, inputs[rows, 0 if step == 2 else step : step + 1], wanted)
         close(hidden, expected[rows[wanted], step])
 
 
@@ -108,6 +108,22 @@ def test_the_cpu_recurrence_equals_torchs_lstm():
         output, (h, c) = run(layer, pack_padded_sequence(inputs, [2, 6, 1, 2], True, False), start)
         total = output.sin().sum() + (h * c).cos().sum()
         outcomes.append([output, h, c, *torch.autograd.grad(total, [inputs, *start, *layer.parameters()])])
+    close(*outcomes)
+
+
+@pytest.mark.parametrize("family", ["t5", "gpt2"])
+def test_fast_layers_give_the_outputs_and_gradients_of_the_plain_ones(family, monkeypatch):
+    monkeypatch.setattr(kernels, "_LARGE_WEIGHT", 0)
+    outcomes = []
+    for fast in (True, False):
+        if not fast:
+            monkeypatch.setattr(pretrained, "use_fast_layers", lambda model: None)
+            monkeypatch.setattr(pretrained, "look_up_sparsely", lambda table, tokens: table(tokens))
+        model, tokenizer = build(family)
+        batch = batch_for(model, tokenizer, size=3)
+        model(batch, "adversarial").loss.backward()
+        with torch.no_grad():
+            outcomes.append([model.generator(*batch).log_prob, *(p.grad for p in model.parameters())])
     close(*outcomes)
 
 

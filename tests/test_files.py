@@ -65,6 +65,7 @@ def test_whatever_csv_writes_is_read_back(tmp_path, texts, delimiter):
         ("a.txt", "café".encode("cp1252"), "--encoding"),
         ("a.txt", "cafe".encode("utf-16-le"), "NUL.*--encoding"),
         ("a.txt.gz", gzip.compress(b"a" * 99)[:-9], "not a whole gzip file"),
+        ("a.xlsx", b"PK", "files are not read"),
         ("a.parquet", b"nonsense", "not a whole Parquet file"),
     ],
 )

@@ -194,7 +194,7 @@ def test_max_steps_is_shared_among_the_stages_that_have_no_count(tmp_path):
 def test_kinds_of_dataset_train_alike(kind, tmp_path):
     texts, pair = ["the cat sat"] * 8, build("word")
     rows = Dataset.from_dict(
-        {"input_ids": pair[1](texts)["input_ids"]} if kind == "tokens" else {"text": texts, "n": range(8)}
+        dict(pair[1](texts, padding="max_length", max_length=9)) if kind == "tokens" else {"text": texts, "n": range(8)}
     )
     trainer = trainer_for(pair, tmp_path / "a", rows.to_iterable_dataset() if kind == "stream" else rows, mle_steps=2)
     trainer.train()

@@ -15,10 +15,9 @@ FAMILIES = ["lstm", "t5", "bart", "gpt2", "llama"]
 ONE_OF_EACH = ["lstm", "t5", "gpt2"]
 NO_STEPS = {"lm_steps": 0, "mle_steps": 0, "discriminator_steps": 0, "adversarial_steps": 0}
 
-_WORDS = "the a cat dog bird sat ran flew on under near mat tree house old bad badly café 東京 unbelievable it's"
-_WORDS = _WORDS.split()
-    ["the", "a", "cat", "dog", "bird", "sat", "ran", "flew", "on", "under", "near", "mat", "tree", "house", "old", "bad", "badly", "café", "東京", "unbelievable", "it's"]
-)
+_WORDS = (
+    "the a cat dog bird sat ran flew on under near mat tree house old bad badly café 東京 unbelievable it's"
+).split()
 _random = Random(0)
 TEXTS = [
     " ".join(_random.choices(_WORDS, k=_random.randint(3, 10))).capitalize() + _random.choice(".!,") for _ in range(64)

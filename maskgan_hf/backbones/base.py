@@ -52,7 +52,10 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def step(self, state: Any, tokens: Tensor, wanted: Tensor) -> tuple[Tensor, Any]:
-        """Read [B] tokens, the first being `config.start_id`. Gives the wanted rows' [N, H] and the next state."""
+        """Read [B, K] more tokens, the first of all being `config.start_id`.
+
+        Gives [N, H], the hidden state of the [B] wanted rows after the last of them, and the next state.
+        """
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:

@@ -42,8 +42,8 @@ class CausalBackbone(PretrainedBackbone):
         return self._run(state, inputs)[0]
 
     def step(self, state: CausalState, tokens: Tensor, wanted: Tensor) -> tuple[Tensor, CausalState]:
-        hidden, state = self._run(state, tokens[:, None])
-        return hidden[wanted, 0], state
+        hidden, state = self._run(state, tokens)
+        return hidden[wanted, -1], state
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits, settings = super().logits(hidden), self.model.config
@@ -58,10 +58,10 @@ class CausalBackbone(PretrainedBackbone):
         mask = F.pad(state.mask, (0, inputs.shape[1]), value=True)
         body, cache = self.model.base_model, as_cache(state.past)
         hidden = body(
-            inputs_embeds=self.embed(tokens),
+            inputs_embeds=self.embed(tokens, has_context=state.unread.numel() > 0),
             attention_mask=mask.long(),
             position_ids=(mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
             use_cache=not self.checkpointing,
-            **{cache_argument(type(body)): None if self.checkpointing else cache},
+            **{cache_argument(body): None if self.checkpointing else cache},
         )[0]
         return hidden[:, state.unread.shape[1] :], CausalState(mask, from_cache(cache), tokens[:, :0])

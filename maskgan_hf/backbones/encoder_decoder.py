@@ -40,7 +40,8 @@ class EncoderDecoderBackbone(PretrainedBackbone):
         self.layout = Spans(config, cue_length=2 if self.needs_training else 0)
 
     def encode(self, context: Tensor, mask: Tensor) -> EncoderDecoderState:
-        memory = self.model.base_model.encoder(inputs_embeds=self.embed(context), attention_mask=mask)[0]
+        embedded = self.embed(context, has_context=True)
+        memory = self.model.base_model.encoder(inputs_embeds=embedded, attention_mask=mask)[0]
         return EncoderDecoderState(torch.arange(len(context), device=context.device), memory, mask)
 
     def decode(self, state: EncoderDecoderState, inputs: Tensor, wanted: Tensor) -> Tensor:
@@ -48,8 +49,8 @@ class EncoderDecoderBackbone(PretrainedBackbone):
 
     def step(self, state: EncoderDecoderState, tokens: Tensor, wanted: Tensor) -> tuple[Tensor, EncoderDecoderState]:
         past, cross = as_cache(state.past), as_cache(state.cross)
-        hidden = self._run(state, tokens[:, None], EncoderDecoderCache(past, cross))
-        return hidden[wanted, 0], replace(state, past=from_cache(past), cross=from_cache(cross))
+        hidden = self._run(state, tokens, EncoderDecoderCache(past, cross))
+        return hidden[wanted, -1], replace(state, past=from_cache(past), cross=from_cache(cross))
 
     def _own_logits(self, hidden: Tensor) -> Tensor:
         settings = self.model.config
@@ -61,9 +62,9 @@ class EncoderDecoderBackbone(PretrainedBackbone):
     def _run(self, state: EncoderDecoderState, inputs: Tensor, cache: EncoderDecoderCache | None) -> Tensor:
         decoder = self.model.base_model.decoder
         return decoder(
-            inputs_embeds=self.embed(inputs),
+            inputs_embeds=self.embed(inputs, has_context=False),
             encoder_hidden_states=state.memory,
             encoder_attention_mask=state.mask,
             use_cache=cache is not None,
-            **{cache_argument(type(decoder)): cache},
+            **{cache_argument(decoder): cache},
         )[0]

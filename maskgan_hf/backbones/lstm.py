@@ -12,6 +12,7 @@ from ..configuration import BackboneConfig
 from ..data.layouts import InPlace
 from ..data.vocabulary import special_ids, unknown_id
 from .base import Backbone, lengths_through
+from .kernels import linear
 from .recurrence import Cells, Stack
 
 
@@ -86,15 +87,17 @@ class LSTMBackbone(Backbone):
         return hidden if state is None else self._read_context(state, hidden, wanted)
 
     def step(self, state: LSTMState, tokens: Tensor, wanted: Tensor) -> tuple[Tensor, LSTMState]:
-        hidden, cells = self.decoder.step(self.embedding(tokens), state.cells)
+        cells, position = state.cells, state.position + tokens.shape[1]
+        for embedded in self.embedding(tokens).unbind(1):
+            hidden, cells = self.decoder.step(embedded, cells)
         hidden = hidden[wanted, None]
         if len(hidden):
-            reading = replace(state, source=state.source[wanted])
+            reading = replace(state, source=state.source[wanted], position=position - 1)
             hidden = self._read_context(reading, hidden, torch.ones_like(hidden[..., 0], dtype=torch.bool))
-        return hidden[:, 0], replace(state, cells=cells, position=state.position + 1)
+        return hidden[:, 0], replace(state, cells=cells, position=position)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.embedding.weight, self.output_bias)
+        return linear(hidden, self.embedding.weight, self.output_bias)
 
     def adopt_language_model(self) -> None:
         self.encoder.load_state_dict(self.decoder.state_dict())

@@ -12,6 +12,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ..configuration import BackboneConfig
 from .base import Backbone, lengths_through
+from .kernels import look_up_sparsely, use_fast_layers
 
 KeyValues = tuple[tuple[Tensor, Tensor], ...]  # one pair a layer, [B, heads, length, head size] each
 
@@ -42,6 +43,7 @@ class PretrainedBackbone(Backbone):
         if model is None:
             settings = {**(config.base_config or {}), "dtype": torch.get_default_dtype()}
             model = (self.auto_class if with_head else AutoModel).from_config(AutoConfig.for_model(**settings))
+        use_fast_layers(model)
         self.model, self.name_or_path = model, model.name_or_path
         self.description = config.base_model or model.config.model_type
         table = model.get_input_embeddings().weight
@@ -56,9 +58,12 @@ class PretrainedBackbone(Backbone):
         layers = (module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer))
         return self.training and getattr(next(layers, None), "gradient_checkpointing", False)
 
-    def embed(self, tokens: Tensor) -> Tensor:
-        table = self.model.get_input_embeddings()
-        own = table(tokens.clamp(max=self.own_size - 1))
+    def embed(self, tokens: Tensor, has_context: bool) -> Tensor:
+        table, head = self.model.get_input_embeddings(), self.model.get_output_embeddings()
+        # The optimizer needs a dense gradient. A tied output layer gives one, and otherwise the context does.
+        dense = has_context and (head is None or head.weight is not table.weight)
+        ids = tokens.clamp(max=self.own_size - 1)
+        own = table(ids) if dense else look_up_sparsely(table, ids)
         added = self.added((tokens - self.own_size).clamp(min=0)) * getattr(table, "embed_scale", 1.0)
         return own.where(tokens[..., None] < self.own_size, added)
 
@@ -160,7 +165,11 @@ def select_rows(layers: KeyValues, rows: Tensor) -> KeyValues:
     return tuple((keys.index_select(0, rows), values.index_select(0, rows)) for keys, values in layers)
 
 
-@cache
-def cache_argument(module_class: Any) -> str:
+def cache_argument(module: nn.Module) -> str:
     """Transformers renamed `past_key_values` to `cache`, and older releases ignore the new name in silence."""
-    return "cache" if "cache" in signature(module_class.forward).parameters else "past_key_values"
+    return "cache" if "cache" in _parameters_of(type(module).forward) else "past_key_values"
+
+
+@cache
+def _parameters_of(function: Any) -> set[str]:
+    return set(signature(function).parameters)

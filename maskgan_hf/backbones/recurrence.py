@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
+from .kernels import linear
+
 Cell = tuple[Tensor, Tensor]  # h and c, [B, H] each
 Cells = list[Cell]  # one for each layer
 
@@ -44,8 +46,9 @@ class Stack(nn.Module):
     def step(self, hidden: Tensor, cells: Cells) -> tuple[Tensor, Cells]:
         after = []
         with torch.autocast(hidden.device.type, enabled=False):
-            for layer, cell in zip(self.layers, cells):
-                hidden, c = torch.lstm_cell(hidden, cell, *layer.parameters())
+            for layer, (h, c) in zip(self.layers, cells):
+                gates = linear(hidden, layer.weight_ih_l0, layer.bias_ih_l0)
+                hidden, c = _cell(gates.add_(linear(h, layer.weight_hh_l0, layer.bias_hh_l0)), c)
                 after.append((hidden, c))
         return hidden, after
 
@@ -53,6 +56,13 @@ class Stack(nn.Module):
         if not (self.training and self.dropout):
             return hidden
         return hidden * F.dropout(hidden.new_ones(size, hidden.shape[1]), self.dropout)[rows]
+
+
+def _cell(gates: Tensor, c: Tensor | None) -> Cell:
+    write, keep, content, show = gates.chunk(4, 1)
+    written = write.sigmoid() * content.tanh()
+    c = written if c is None else torch.addcmul(written, keep.sigmoid(), c)
+    return show.sigmoid() * c.tanh(), c
 
 
 def _run_kernel(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> tuple[Tensor, Cell]:
@@ -69,10 +79,7 @@ def _run_steps(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> tu
     for gates in F.linear(inputs.data, weight_ih, bias_ih + bias_hh).split(sizes):
         if h is not None:
             gates = torch.addmm(gates, h[: len(gates)], weight_hh.T)
-        write, keep, content, show = gates.chunk(4, 1)
-        written = write.sigmoid() * content.tanh()
-        c = written if c is None else torch.addcmul(written, keep.sigmoid(), c[: len(gates)])
-        h = show.sigmoid() * c.tanh()
+        h, c = _cell(gates, None if c is None else c[: len(gates)])
         hs.append(h)
         cs.append(c)
 

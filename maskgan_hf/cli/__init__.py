@@ -1,5 +1,6 @@
 """The commands: parse, call, print."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -10,6 +11,8 @@ from transformers.utils import logging
 def run(command: str, argv: list[str]) -> int:
     """Run a command. What the user can put right comes out as one line; MASKGAN_DEBUG=1 gives the traceback."""
     logging.disable_progress_bar()  # those for reading and writing weights
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     try:
         import_module(f"{__name__}.{command}").main(argv)
     except BrokenPipeError:

@@ -44,9 +44,14 @@ def main(argv: list[str]) -> None:
         {option.name: value for option in fields(FillOptions) if (value := getattr(args, option.name)) is not None}
     )
 
+    empty: set[str] = set()
+
     def rows() -> Iterator[str]:
         pattern = args.blank_pattern and re.compile(args.blank_pattern)
         for place, text in _read(args):
+            if not (text.strip() or args.prompts):
+                empty.add(place)
+                continue
             try:
                 parse(text, pattern)
             except ValueError as error:
@@ -56,6 +61,8 @@ def main(argv: list[str]) -> None:
     # Whatever can be read twice is checked to its end first, so that a mistake costs no work.
     rereadable = args.prompts or (args.input and not Path(args.input).is_fifo())
     total = sum(1 for _ in rows()) if rereadable else None
+    if total == 0:
+        raise ValueError(f"{args.input} holds no prompt.")
     fill = _load(args)
     with tqdm(
         total=total, unit="prompt", delay=2, disable=None if total or not sys.stdin.isatty() else True
@@ -67,6 +74,8 @@ def main(argv: list[str]) -> None:
                 with progress.external_write_mode():
                     print(_format(results, args), flush=True)
                 progress.update()
+    if empty:
+        print(f"Left out {len(empty):,} empty rows.", file=sys.stderr)
 
 
 def _parser() -> Parser:
@@ -91,8 +100,7 @@ def _parser() -> Parser:
 def _read(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
     if args.prompts:
         return ((f"Prompt {number}", text) for number, text in enumerate(args.prompts, 1))
-    rows = read_numbered_texts(args.input or "-", args.text_column, args.encoding)
-    return ((place, text) for place, text in rows if text.strip())
+    return read_numbered_texts(args.input or "-", args.text_column, args.encoding)
 
 
 def _load(args: argparse.Namespace) -> Any:

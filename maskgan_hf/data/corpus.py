@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -41,13 +42,24 @@ def column_texts(dataset: Dataset | IterableDataset, column: str, name: str) -> 
 
 
 def as_windows(
-    rows: Any, vocabulary: Vocabulary, *, length: int, windowing: str, separator: int | None, column: str
+    rows: Any,
+    vocabulary: Vocabulary,
+    *,
+    length: int,
+    windowing: str,
+    separator: int | None,
+    column: str,
+    reserved: set[int],
 ) -> Dataset | IterableDataset:
-    """A dataset whose `input_ids` are windows. `rows` holds texts, or `input_ids` that are only cut to length."""
+    """A dataset whose `input_ids` are windows. `rows` holds texts, or `input_ids`, which lose padding and
+    `reserved` tokens.
+    """
 
     def windows(batch: dict[str, list[Any]]) -> dict[str, list[list[int]]]:
         if "input_ids" in batch:
-            rows = batch["input_ids"]
+            masks = batch.get("attention_mask") or repeat(repeat(1))
+            pairs = (zip(row, mask) for row, mask in zip(batch["input_ids"], masks))
+            rows = [[token for token, real in pair if real and token not in reserved] for pair in pairs]
             return {"input_ids": [row[at : at + length] for row in rows for at in range(0, len(row), length)]}
         texts = [as_text(cell, "A training row") for cell in batch[find_column(batch, column, "The dataset")]]
         parts = (cut(chunk, vocabulary, length, windowing, separator) for chunk in _chunks(texts))

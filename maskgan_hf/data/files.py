@@ -31,6 +31,8 @@ def read_numbered_texts(path: str | Path, column: str, encoding: str) -> Iterato
     for file in [STANDARD_INPUT] if path == "-" else list_files(Path(path)):
         suffix = _suffix(file)
         rows: Iterable[tuple[int, object]]
+        if suffix in (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".bz2", ".xz", ".zst"):
+            raise ValueError(f"{file}: {suffix} files are not read. Save or unpack it as one of {', '.join(SUFFIXES)}.")
         if suffix == ".parquet":
             rows = enumerate(_parquet_cells(file, column), 1)
         elif suffix in (".csv", ".tsv"):
@@ -138,11 +140,11 @@ def _table_cells(file: Path, lines: Iterator[str], column: str) -> Iterator[tupl
     advice = 'Put a text that holds a separator or a quote inside quotes, and write its own quotes as "".'
     try:
         for row in reader:
-            if not "".join(row).strip():
+            if not "".join(row).strip() or row == header:  # files joined end to end repeat their header
                 yield line + 1, ""
             elif len(row) <= index or "".join(row[len(header) :]).strip():
                 raise ValueError(f"{file}, line {line + 1} has {len(row)} cells and the header {len(header)}. {advice}")
-            elif row != header:
+            else:
                 yield line + 1, row[index]
             line = skipped + reader.line_num
     except csv.Error as error:

@@ -10,7 +10,7 @@ class Move(NamedTuple):
     """What the next step works on, with one entry for each row that goes on."""
 
     rows: Tensor | None  # the current row that each continues, or None if all stay in place
-    tokens: Tensor  # the token that it has just written
+    tokens: Tensor  # [N, K], what it has just written: one token, or at the start all that is given in every row
     choosing: Tensor  # whether the generator chooses its next token
     closers: Tensor  # the sentinel that could end its blank, or NO_CLOSER
 

@@ -65,7 +65,10 @@ class _Rollout:
         self.begun = torch.zeros_like(self.rows, dtype=torch.bool)
 
     def start(self, token: int) -> Move:
-        return self._move(None, torch.full_like(self.rows, token))
+        self.step = int(self.slots.any(0).int().argmax())
+        self.at += self.step
+        given = self.records[0][:, : self.step] = self.script[:, : self.step]
+        return self._move(None, F.pad(given, (1, 0), value=token))
 
     def advance(self, logits: Tensor) -> Move | None:
         probabilities = logits.softmax(-1)
@@ -81,11 +84,11 @@ class _Rollout:
         self.at = self.at + ~self.begun
         going = (self.slots_left[self.rows, self.at] > 0).nonzero()[:, 0]
         if len(going) == len(self.rows):
-            return self._move(None, tokens)
+            return self._move(None, tokens[:, None])
         self.rows, self.at, self.written, self.begun = (
             x[going] for x in (self.rows, self.at, self.written, self.begun)
         )
-        return self._move(going, tokens[going]) if len(going) else None
+        return self._move(going, tokens[going, None]) if len(going) else None
 
     def _move(self, rows: Tensor | None, tokens: Tensor) -> Move:
         self.entry, self.in_blank = self.script[self.rows, self.at], self.slots[self.rows, self.at]

@@ -84,7 +84,9 @@ class _Search:
         self.beams = [_Beam(index) for index in range(len(jobs))]
 
     def start(self, token: int) -> Move:
-        return self._move(None, [token] * len(self.beams))
+        given = min([isinstance(entry, Slot) for entry in script].index(True) for script in self.scripts)
+        self.beams = [beam._replace(at=given) for beam in self.beams]
+        return self._move(None, [[token, *cast(list[int], script[:given])] for script in self.scripts])
 
     def advance(self, logits: Tensor) -> Move | None:
         choosing = [row for row, beam in enumerate(self.beams) if isinstance(self._entry(beam), Slot)]
@@ -94,7 +96,7 @@ class _Search:
             steps += self._survivors(self.jobs[job], list(members), offers)
         rows, self.beams = [step.row for step in steps], [step.beam for step in steps]
         return (
-            self._move(None if rows == list(range(size)) else rows, [step.token for step in steps]) if steps else None
+            self._move(None if rows == list(range(size)) else rows, [[step.token] for step in steps]) if steps else None
         )
 
     def _entry(self, beam: _Beam) -> int | Slot:
@@ -103,7 +105,7 @@ class _Search:
     def _rule(self, beam: _Beam) -> tuple[Form, Wording]:
         return self.jobs[beam.job].rules[len(beam.done)]
 
-    def _move(self, rows: list[int] | None, tokens: list[int]) -> Move:
+    def _move(self, rows: list[int] | None, tokens: list[list[int]]) -> Move:
         entries = [self._entry(beam) for beam in self.beams]
         choosing = [isinstance(entry, Slot) for entry in entries]
         closers = [

@@ -11,6 +11,7 @@ from .rules import STOPS
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 _UNFINISHED_WORD = regex.compile(rf"(?V1r){_LETTER}+$")
 _SENTENCE_END = regex.compile(r"[.!?]\s|\n")
+_LOOP = regex.compile(r"(\D{1,12}?)\1{3}$")
 _NEARBY_CHARACTERS = 80
 
 Words = tuple[str, ...]
@@ -36,6 +37,8 @@ class Wording(NamedTuple):
         if not (self.eager or finished):
             text, last_word = _UNFINISHED_WORD.sub("", text), False
         if self.banned and self.banned.search(text):
+            return False
+        if self.eager and _LOOP.search(text[-60:]):
             return False
         words = _words(text)
         if not words or not words[-1]:

@@ -153,6 +153,7 @@ def _as_filling_model(model: PreTrainedModel, tokenizer: Any) -> MaskGANModel | 
             f"`maskgan train --backbone {name}`, or use a T5 model such as {DEFAULT_MODEL}, which needs no training."
         )
     generator.config.window_length = _PLAIN_WINDOW
+    generator.config.end_id = tokenizer.eos_token_id  # in pretraining, this and no sentinel closed a text's last blank
     return generator.to(device=model.device)
 
 

@@ -130,7 +130,7 @@ class UpdateCallback(TrainerCallback):
             ]
             if parameters:
                 # Trainer has unscaled the gradients; Accelerate's own clip would do so again.
-                norms[name] = norm = torch.nn.utils.get_total_norm([p.grad for p in parameters], foreach=True)
+                norms[name] = norm = torch.nn.utils.get_total_norm([p.grad for p in parameters])
                 if 0 < (limit := getattr(args, f"{name}_max_grad_norm")) < norm:
                     torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
         returns, trainer.step_returns = trainer.step_returns, None

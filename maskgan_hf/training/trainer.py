@@ -83,6 +83,9 @@ class MaskGANTrainer(SavingMixin, Trainer):
             processing_class=self.processing_class,
             **kwargs,
         )
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            # Ranks sample for different numbers of steps, so they would wait for each other's layers for ever.
+            raise ValueError("FSDP and DeepSpeed are not supported. Use DDP, with lora_rank for a large backbone.")
         self.model_accepts_loss_kwargs = True  # the loss is already divided by the count over all accumulated batches
         self.step_returns: Tensor | None = None
         self._totals: dict[str, Tensor] = {}
@@ -228,6 +231,7 @@ class MaskGANTrainer(SavingMixin, Trainer):
             windowing=self.args.windowing,
             separator=None if end in config.reserved_ids else end,
             column=self.args.text_column,
+            reserved=set(config.reserved_ids),
         )
         if isinstance(windows, Sized) and not len(windows):
             raise ValueError("The dataset holds no text.")
