@@ -1,6 +1,7 @@
 """What a checkpoint is."""
 
-from dataclasses import field
+import difflib
+from dataclasses import field, fields
 from typing import Any
 
 from transformers import PreTrainedConfig
@@ -17,6 +18,10 @@ class _VersionedConfig(PreTrainedConfig):
                 f"This checkpoint has format version {self.format_version!r}, and this release of maskgan_hf reads "
                 f"version {FORMAT_VERSION}. Upgrade maskgan_hf."
             )
+        own = {setting.name for setting in fields(self)} - {setting.name for setting in fields(PreTrainedConfig)}
+        for name in kwargs:  # Transformers would keep a misspelled key and use the default
+            if close := difflib.get_close_matches(name, own, 1, 0.85):
+                raise ValueError(f"{type(self).__name__} has no field {name}. Did you mean {close[0]}?")
         super().__post_init__(**kwargs)
 
 
@@ -43,6 +48,8 @@ class BackboneConfig(_VersionedConfig):
     suffix_ids: list[int] = field(default_factory=list)
     lora_rank: int = 0
 
+    trained: bool = False
+
     def __post_init__(self, **kwargs: Any) -> None:
         for name in ("hidden_size", "window_length", "num_layers"):
             if getattr(self, name) < 1:
@@ -64,8 +71,6 @@ class MaskGANGeneratorConfig(BackboneConfig):
 class MaskGANDiscriminatorConfig(BackboneConfig):
     model_type = "maskgan_discriminator"
     base_config_key = "discriminator_config"
-
-    trained: bool = False
 
 
 class MaskGANCriticConfig(_VersionedConfig):
@@ -96,7 +101,7 @@ class MaskGANConfig(_VersionedConfig):
             raise ValueError(f"{misplaced} describe one network. Pass them as MaskGANConfig(generator_config={{...}}).")
         self._convert("generator_config", {})
         shape = {name: getattr(self.generator_config, name) for name in BackboneConfig.__annotations__}
-        self._convert("discriminator_config", shape)
+        self._convert("discriminator_config", shape | {"trained": False})
         self._convert("critic_config", {"hidden_size": self.discriminator_config.hidden_size})
         super().__post_init__(**kwargs)
 

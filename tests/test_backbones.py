@@ -182,3 +182,5 @@ def test_the_discriminator_may_be_smaller_but_not_of_another_family():
 def test_a_misspelled_setting_is_refused():
     with pytest.raises(ValueError, match="no setting hiden_size"):
         build("lstm", hiden_size=3)
+    with pytest.raises(ValueError, match="Did you mean hidden_size"):
+        MaskGANGenerator.config_class(hiden_size=3)

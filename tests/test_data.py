@@ -42,6 +42,13 @@ def test_text_that_looks_special_is_plain_text(kind):
     assert vocabulary.decode(tokens).endswith("cat")
 
 
+def test_a_corpuss_unknown_marker_is_the_unknown_token_and_not_a_spelling():
+    vocabulary, unknown = vocabulary_for("bpe"), tokenizer_for("bpe").unk_token_id
+    assert vocabulary.encode_batch(["the <unk> sat"]) == [
+        [*vocabulary.encode("the"), unknown, *vocabulary.encode("sat")]
+    ]
+
+
 def test_a_word_corpus_keeps_its_own_unknown_token():
     tokenizer = train_tokenizer(["a <unk> b <unk>"], "word")
     assert sorted(tokenizer.get_vocab().values()) == list(range(7))

@@ -60,7 +60,11 @@ def test_every_fill_is_usable_and_the_rest_is_untouched(fill, prompt, options):
         assert sequence == first + "".join(text + after for text, (_, after) in zip(fills, parts, strict=True))
         for part, (marker, _) in zip(result["fills"], parts):
             text, (fewest, most) = part["text"], WORDS[marker]
-            assert sequence[part["start"] : part["end"]] == text == " ".join(text.split())
+            assert sequence[part["start"] : part["end"]] == text
+            assert text.removeprefix(" ").removesuffix(" ") == " ".join(text.split())
+            # A fill brings a space only where there is none beside it.
+            assert not text.startswith(" ") or sequence[: part["start"]][-1:].strip()
+            assert not text.endswith(" ") or sequence[part["end"] :][:1].strip()
             assert fewest <= len(text.split()) <= most
             assert text.isprintable()
             assert not re.search("\ufffd|<unk>|<pad>|</?s>|<mask>|<extra_id", text)
@@ -88,6 +92,29 @@ def test_a_fill_inside_a_word_has_no_space(fill, prompt):
     assert all(
         re.fullmatch(r"\S+", text) for (text,) in texts(fill(prompt, do_sample=True, num_return_sequences=30, seed=0))
     )
+
+
+@pytest.mark.parametrize("family", ["lstm", "t5"])
+@pytest.mark.parametrize(
+    ("prompt", "pattern"),
+    [
+        ("Well,<blank:1>", r"Well, \S+"),
+        ("a <blank:1>,<blank:1> b", r"a \S+, \S+ b"),
+        ("I love<blank:2>.", r"I love \S+ \S+\."),
+        ("3.<blank:1>", r"3\.\S+"),
+        ({"text": "The cat", "spans": [(4, 4)]}, r"The \S.* cat"),
+        ({"text": "The cat", "spans": [(3, 3)]}, r"The \S.* cat"),
+    ],
+)
+def test_no_missing_space(family, prompt, pattern):
+    assert re.fullmatch(pattern, pipeline_for(family)(prompt, max_new_tokens=3)[0]["sequence"])
+
+
+def test_neighbouring_fills_differ_and_so_do_the_texts_of_alternatives():
+    results = pipeline_for("word")("a <blank:1> <blank:1> b", num_return_sequences=200)
+    assert all(first != second for first, second in texts(results))
+    results = pipeline_for("lstm")("a <blank> <blank> b", num_return_sequences=10, max_new_tokens=3)
+    assert len({result["sequence"] for result in results}) == 10
 
 
 def test_no_second_comma_and_no_stutter(fill):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 import torch
-from tiny import trainer_for
+from tiny import base_model, tokenizer_for, trainer_for
 from transformers import pipeline
 
 from maskgan_hf import MaskGANModel, objectives, train_tokenizer
@@ -46,6 +46,27 @@ def test_rewards_alone_teach_a_grammar_and_shuffled_rewards_do_not(shuffled, tmp
     ).train()
     share = valid_share(*pair)
     assert share < 0.3 if shuffled else share > 0.7
+
+
+@pytest.mark.parametrize("family", ["t5", "gpt2"])
+def test_rewards_alone_teach_when_to_end_a_blank(family, tmp_path):
+    tokenizer = tokenizer_for("unigram" if family == "t5" else "word")
+    model = MaskGANModel.from_backbone(base_model(family)[0], tokenizer, window_length=5, dropout=0.0)
+    settings = {"mask_strategy": "fixed", "mask_positions": [1], "per_device_train_batch_size": 32, "logging_steps": 10}
+    rates = {"generator_learning_rate": 1e-2, "discriminator_learning_rate": 1e-2, "critic_learning_rate": 1e-2}
+    trainer = trainer_for(
+        (model, tokenizer),
+        tmp_path,
+        ["the cat sat"] * 64,
+        discriminator_steps=20,
+        adversarial_steps=80,
+        **settings,
+        **rates,
+    )
+    trainer.train()
+    ratios = [log["length_ratio"] for log in trainer.state.log_history if "length_ratio" in log]
+    assert ratios[0] > 2.5
+    assert ratios[-1] < 1.2
 
 
 def test_blanks_are_filled_jointly(tmp_path):

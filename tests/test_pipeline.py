@@ -63,6 +63,20 @@ def test_kinds_of_input(fill):
     assert sequences([fill({"text": "The cat sat.", "spans": [(4, 7)]})]) == sequences([fill("The <blank> sat.")])
 
 
+def test_a_stream_answers_the_rows_before_a_bad_one():
+    stream = make("word")(iter([*PROMPTS, "none"]))
+    assert len([next(stream) for _ in PROMPTS]) == 3
+    with pytest.raises(ValueError, match="Row 3"):
+        next(stream)
+
+
+def test_candidates_ignore_lengths_and_fill_many_blanks():
+    fill = make("word")
+    assert fill("a <blank:200>", candidates=["cat"])[0]["sequence"] == "a cat"
+    results = fill("<blank> " * 9, candidates=["cat", "dog", "old", "bad", "mat", "on"])
+    assert [len(result["sequence"].split()) for result in results] == [9] * 6
+
+
 def test_threads_get_what_they_would_alone(fill):
     def call(seed):
         return fill(PROMPTS, do_sample=True, seed=seed)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import torch
+from datasets import Dataset
 from tiny import ONE_OF_EACH, TEXTS, build, trainer_for, weights
 
 RUN = {
@@ -46,4 +47,6 @@ if __name__ == "__main__":
         second, _ = run(name, root / f"{name}-resumed", root / name / "checkpoint-5", **split)
         assert args.world_size == 2
         torch.save((first, second), root / f"{name}-{args.process_index}.pt")
+    stream = Dataset.from_dict({"text": TEXTS}).to_iterable_dataset()
+    assert run("lstm", root / "stream", texts=stream)[0]["perplexity"] > 1
     torch.distributed.destroy_process_group()

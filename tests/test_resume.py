@@ -75,6 +75,8 @@ def test_a_run_does_not_overwrite_another_unasked(tmp_path):
     start(tmp_path, **SAVING).train()
     with pytest.raises(ValueError, match="already holds"):
         start(tmp_path).train()
+    with pytest.raises(ValueError, match=r"other stages.*lm_steps=2"):
+        start(tmp_path, lm_steps=0).train(resume_from_checkpoint=True)
     start(tmp_path, overwrite_output_dir=True).train()
     assert not list(tmp_path.glob("checkpoint-*"))
 

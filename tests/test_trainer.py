@@ -90,7 +90,7 @@ def test_a_huge_critic_loss_leaves_the_generators_update_alone(tmp_path, monkeyp
     start, plain = weights(build("lstm")[0].generator), trained("lstm", tmp_path, **settings)
     loss = objectives.critic_loss
     monkeypatch.setattr(objectives, "critic_loss", lambda *args: 1e6 * loss(*args))
-    after = weights(trained("lstm", tmp_path, **settings).model.generator)
+    after = weights(trained("lstm", tmp_path / "again", **settings).model.generator)
     assert same(after, weights(plain.model.generator))
     assert torch.cat([(after[name] - start[name]).flatten() for name in start]).norm() == pytest.approx(0.01, rel=1e-2)
 
@@ -241,6 +241,23 @@ def test_the_best_model_is_the_one_of_lowest_perplexity(tmp_path):
     args = MaskGANTrainingArguments(tmp_path, load_best_model_at_end=True, eval_strategy="steps", hub_token="hf_secret")
     assert (args.metric_for_best_model, args.greater_is_better) == ("perplexity", False)
     assert b"hf_secret" not in pickle.dumps(args)
+
+
+def test_a_best_model_from_before_the_discriminator_says_that_it_has_none(tmp_path):
+    each_step = {"eval_strategy": "steps", "eval_steps": 1, "save_strategy": "steps", "save_steps": 1}
+    settings = {"mle_steps": 1, "discriminator_steps": 2, "load_best_model_at_end": True, **each_step}
+    assert not trained("lstm", tmp_path, eval_dataset=TEXTS[:2], **settings).model.discriminator.config.trained
+
+
+def test_a_trained_generator_skips_the_language_model_stage(tmp_path):
+    first = trained("lstm", tmp_path / "a", mle_steps=1, gradient_checkpointing=True)
+    again = trainer_for((first.model, first.processing_class), tmp_path / "b", lm_steps=None, mle_steps=1)
+    assert again.schedule.total == 1
+
+
+def test_a_run_with_no_step_is_an_error(tmp_path):
+    with pytest.raises(ValueError, match="did not fill one batch"):
+        trained("lstm", tmp_path, texts=["the cat"], mle_steps=2, dataloader_drop_last=True)
 
 
 @pytest.mark.parametrize("bad", [{"gamma": 2}, {"baseline": "best"}, {"mask_rate": [0.5, 0.1]}, {"mle_steps": -1}])

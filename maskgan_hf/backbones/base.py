@@ -30,6 +30,7 @@ class Backbone(nn.Module, ABC):
     training_defaults: ClassVar[dict[str, Any]]
     # Whether training starts with a language-model stage, in which `forward` gets no state.
     learns_language_first: ClassVar[bool] = False
+    can_checkpoint: ClassVar[bool] = False
 
     layout: Layout
     description: str

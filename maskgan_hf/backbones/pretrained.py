@@ -26,6 +26,7 @@ class PretrainedBackbone(Backbone):
     """
 
     auto_class: ClassVar[Any]
+    can_checkpoint = True
     training_defaults = {
         "lm_steps": 0,
         "mle_steps": 1000,

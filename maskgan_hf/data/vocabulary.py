@@ -48,7 +48,11 @@ class Vocabulary:
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
         self.special_ids = special_ids(tokenizer)
-        self._reserved = self.special_ids - {unknown_id(tokenizer)}
+        self.special_spellings = [
+            str(token) for token in tokenizer.special_tokens_map.values() if isinstance(token, str)
+        ]
+        self._unknown_id, self._unknown = unknown_id(tokenizer), tokenizer.unk_token
+        self._reserved = self.special_ids - {self._unknown_id}
         self.pieces = self._pieces()
 
         ordinary = [piece for index, piece in enumerate(self.pieces) if index not in self.special_ids]
@@ -69,9 +73,10 @@ class Vocabulary:
         return self._plain([token for token, (_, end) in zip(encoding.ids, encoding.offsets) if end > 1])
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
+        """Tokens for training texts, in which `<unk>` is the unknown token, so that no model learns to spell it."""
         prepared = [self._prepare(text.strip(), glued=False) for text in texts]
         encodings = self._tokenizer.encode_batch_fast(prepared, add_special_tokens=False)
-        return [self._plain(encoding.ids) for encoding in encodings]
+        return [self._with_unknowns(text) or self._plain(encoding.ids) for text, encoding in zip(prepared, encodings)]
 
     def decode(self, tokens: Iterable[int]) -> str:
         return b"".join(self.pieces[token] for token in tokens).decode(errors="replace")
@@ -98,6 +103,12 @@ class Vocabulary:
         if glued:
             return text
         return " " + text.lstrip() if self.space_leads and text.strip() else text.lstrip()
+
+    def _with_unknowns(self, text: str) -> list[int] | None:
+        if self._unknown_id is None or self.whole_words or self._unknown not in text:
+            return None
+        parts = (part.rstrip() if self.space_leads else part for part in text.split(self._unknown))
+        return [token for part in parts for token in (*self.encode(part, glued=True), self._unknown_id)][:-1]
 
     def _plain(self, tokens: list[int]) -> list[int]:
         """Spell out reserved tokens: T5 holds `<extra_id_0>` as an ordinary piece, so it comes out of plain text."""

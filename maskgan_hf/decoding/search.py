@@ -37,7 +37,7 @@ class Job:
     example: Example
     rules: Sequence[tuple[Form, Wording]]
     random: Random | None = None
-    results: dict[tuple[str, ...], Result] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)
 
 
 class _Beam(NamedTuple):
@@ -133,6 +133,8 @@ class _Search:
             yield _Step(-beam.rank, row, slot, beam._replace(at=beam.at + 1))
             return
         form, wording = self._rule(beam)
+        if beam.done:
+            wording = wording.after_fill(self.vocabulary.decode(beam.done[-1].tokens))
         for offer in offers or ():
             closing = offer.token == slot.closer
             progress = beam.progress if closing else form.after(beam.progress, self.vocabulary.pieces[offer.token])
@@ -142,10 +144,8 @@ class _Search:
             finished, last_word = closing or progress.tokens == form.max_tokens, progress.words == form.max_words
             if not wording.allows(self.vocabulary.decode(tokens), last_word=last_word, finished=finished):
                 continue
-            fill, totals = (
-                Fill(tokens, beam.fill.log_prob + offer.log_prob),
-                (beam.rank + offer.score, beam.log_weight + offer.log_weight),
-            )
+            fill = Fill(tokens, beam.fill.log_prob + offer.log_prob)
+            totals = beam.rank + offer.score, beam.log_weight + offer.log_weight
             if closing or progress.tokens == slot.length:
                 after = _Beam(beam.job, beam.at + 1, (*beam.done, fill), Fill(), Progress(), *totals)
             else:
@@ -182,10 +182,11 @@ class _Search:
         return [step for step in survivors if step.beam.rank > bar]
 
     def _finish(self, job: Job, beam: _Beam) -> bool:
-        texts = self._texts(beam)
-        new = texts not in job.results
-        if new or job.results[texts].rank < beam.rank:
-            job.results[texts] = Result(beam.done, beam.rank, beam.log_weight)
+        runs = chain(*zip(job.example.kept, (fill.tokens for fill in beam.done)))
+        text = self.vocabulary.decode(chain(*runs))
+        new = text not in job.results
+        if new or job.results[text].rank < beam.rank:
+            job.results[text] = Result(beam.done, beam.rank, beam.log_weight)
         return new
 
     def _texts(self, beam: _Beam) -> tuple[str, ...]:

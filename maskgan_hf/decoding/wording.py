@@ -24,19 +24,24 @@ class Wording(NamedTuple):
     # Judge a word as soon as its letters are there. That rules out "bad" + "ge", but refusing later would leave
     # "bad" nothing to do but grow into nonsense. Where tokens are characters it would rule out too much.
     eager: bool = True
+    follows_fill: bool = False  # `before` reaches back to the last blank, whose fill is then nearby too
+    begun: str = ""  # the end of what earlier windows wrote into this same blank
 
     @classmethod
-    def between(cls, before: str, after: str, banned: regex.Pattern | None, eager: bool) -> Self:
+    def between(cls, before: str, after: str, banned: regex.Pattern | None, eager: bool, begun: str) -> Self:
         left = _SENTENCE_END.split(before[-_NEARBY_CHARACTERS:])[-1] if before[-1:].isspace() else ""
         right = _SENTENCE_END.split(after[:_NEARBY_CHARACTERS])[0] if not after[:1].isalnum() else ""
         # Punctuation between the blank and the next word stays as an empty word, which nothing equals.
-        return cls(banned, _words(left), _words(right), eager)
+        return cls(banned, _words(left), _words(right), eager, bool(left) and left == before, begun)
+
+    def after_fill(self, text: str) -> Self:
+        return self._replace(before=_words(text) + self.before) if self.follows_fill else self
 
     def allows(self, text: str, *, last_word: bool, finished: bool) -> bool:
         """Whether a fill may read `text` so far. `last_word` says that no other word will follow."""
         if not (self.eager or finished):
             text, last_word = _UNFINISHED_WORD.sub("", text), False
-        if self.banned and self.banned.search(text):
+        if self.banned and self.banned.search(self.begun + text.lstrip()):
             return False
         if self.eager and _LOOP.search(text[-60:]):
             return False
@@ -54,9 +59,9 @@ class Wording(NamedTuple):
         )
 
 
-def ban(phrases: Sequence[str]) -> regex.Pattern | None:
-    """Matches any of the phrases as whole words, in any case."""
-    patterns = []
+def ban(phrases: Sequence[str], anywhere: Sequence[str]) -> regex.Pattern | None:
+    """Matches any of the phrases as whole words, and the other strings even inside words, in any case."""
+    patterns = list(map(regex.escape, anywhere))
     for phrase in (" ".join(phrase.split()) for phrase in phrases):
         before, after = (regex.match(_LETTER, edge, regex.V1) for edge in (phrase[0], phrase[-1]))
         patterns.append(f"(?<!{_LETTER})" * bool(before) + regex.escape(phrase) + f"(?!{_LETTER})" * bool(after))

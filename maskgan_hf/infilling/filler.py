@@ -1,9 +1,11 @@
 """Filling many prompts at once, a window of each at a time, so that later windows see earlier fills."""
 
 import hashlib
+import heapq
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, product
+from operator import attrgetter
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,14 +23,16 @@ from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
 from .jobs import JobMaker
 from .options import MAX_ALTERNATIVES, FillOptions
-from .syntax import Prompt
+from .syntax import Blank, Prompt
 from .windows import Plan, Window, Windower
 
 _ROWS_PER_WINDOW = 8  # a batch has at most this many beams or samples for each of `batch_size`
+_RANKED_DRAFTS = 8  # how many rankings of given phrases go on to the next window
 # A model that is told each length would always find the shortest likeliest, so its scores are taken per word.
 _PER_WORD = 0.75
 
 T = TypeVar("T")
+_log_score = attrgetter("log_score")
 
 
 class Draft(NamedTuple):
@@ -78,33 +82,40 @@ class Filler:
 
     def fill(self, prompts: Sequence[Prompt], options: FillOptions) -> list[list[dict[str, Any]]]:
         """The results of each prompt, best first. A prompt whose rules cannot be met has none."""
-        plans = [self.windower.plan(prompt) for prompt in prompts]
+        plans = [self._plan(prompt, options) for prompt in prompts]
         seeds = [_seed(prompt, options) for prompt in prompts]
-        independent = options.do_sample and options.num_beams == 1
-        drafts = [[Draft()] * (options.num_return_sequences if independent else 1) for _ in prompts]
+        wanted, independent = options.num_return_sequences, options.do_sample and options.num_beams == 1
+        step = self._rank if options.candidates else self._sample if independent else self._search
         maker = JobMaker(self.windower, self.layout, self.generator.config.length_hints, options)
+        drafts = [[Draft()] * (wanted if independent else 1) for _ in prompts]
 
         turn, rows = 0, list(range(len(prompts)))
         while rows := [row for row in rows if turn < len(plans[row].windows)]:
             tasks = []
             for row in rows:
+                plan, going = plans[row], drafts[row][: _RANKED_DRAFTS if options.candidates else None]
                 windows = {
-                    d.texts: self.windower.window(plans[row], plans[row].windows[turn], d.texts)
-                    for d in dict.fromkeys(drafts[row])
+                    texts: self.windower.window(plan, plan.windows[turn], texts) for texts in {d.texts for d in going}
                 }
-                for index, draft in enumerate(drafts[row]):
+                for index, draft in enumerate(going):
                     tasks.append(Task(row, draft, windows[draft.texts], Random(f"{seeds[row]} {turn} {index}")))
                 drafts[row] = []
-            step = self._rank if options.candidates else self._sample if independent else self._search
             for task, continuations in zip(tasks, step(tasks, maker, options)):
                 drafts[task.row] += map(task.draft.then, continuations)
-            if not independent:
-                for row in rows:
-                    drafts[row] = sorted(drafts[row], key=lambda draft: -draft.log_score)[
-                        : options.num_return_sequences
-                    ]
+            for row in rows:
+                drafts[row] = drafts[row] if independent else heapq.nlargest(wanted, drafts[row], _log_score)
             turn += 1
         return [_results(*row) for row in zip(prompts, plans, drafts)]
+
+    def _plan(self, prompt: Prompt, options: FillOptions) -> Plan:
+        if not options.candidates:
+            return self.windower.plan(prompt)
+        longest = max(map(len, self.vocabulary.encode_batch(options.candidates)))
+        if longest > self.windower.length:
+            raise ValueError(f"A candidate has {longest:,} tokens, and this model's windows {self.windower.length}.")
+        # Every combination of phrases in a window is scored, so a window takes no more blanks than the limit allows.
+        joint = int(math.log(MAX_ALTERNATIVES + 0.5, max(len(options.candidates), 2)))
+        return self.windower.plan(prompt._replace(blanks=[Blank(tokens=longest)] * len(prompt.blanks)), joint)
 
     def _search(self, tasks: list[Task], maker: JobMaker, options: FillOptions) -> list[list[Draft]]:
         groups = [maker.searches(task.window, task.random if options.do_sample else None) for task in tasks]
@@ -112,7 +123,7 @@ class Filler:
         continuations = []
         for task, jobs in zip(tasks, groups):
             found = [self._draft(task.window, job, result) for job in jobs for result in job.results.values()]
-            best = {draft.texts: draft for draft in sorted(found, key=lambda draft: draft.log_score)}
+            best = {task.window.text.splice(draft.texts)[0]: draft for draft in sorted(found, key=_log_score)}
             continuations.append(list(best.values()))
         return continuations
 
@@ -139,11 +150,6 @@ class Filler:
         phrases = list(dict.fromkeys(phrase.strip() for phrase in options.candidates or ()))
         continuations = []
         for task in tasks:
-            if len(phrases) ** len(task.window.leads) > MAX_ALTERNATIVES:
-                raise ValueError(
-                    f"{len(phrases)} candidates in each of {len(task.window.leads)} nearby blanks make more "
-                    f"alternatives than the limit of {MAX_ALTERNATIVES:,}. Rank fewer, or one blank at a time."
-                )
             choices = list(product(phrases, repeat=len(task.window.leads)))
             examples = [self.windower.example(task.window, choice) for choice in choices]
             log_probs = self._measure(examples, options, self._log_probs)
@@ -153,9 +159,7 @@ class Filler:
     def _run(self, groups: list[list[Job]], options: FillOptions, keep: int) -> None:
         shaping = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "repetition_penalty")}
         strategy = Strategy(options.num_beams, keep, **shaping)
-        most_jobs = max(
-            options.batch_size * _ROWS_PER_WINDOW // options.num_beams, _ROWS_PER_WINDOW * 8 // options.num_beams, 1
-        )
+        most_jobs = max(max(options.batch_size, 8) * _ROWS_PER_WINDOW // options.num_beams, 1)
         groups = sorted(groups, key=lambda jobs: sum(map(len, jobs[0].example.kept)))
         for windows in _chunks(groups, options.batch_size):
             for jobs in _chunks(list(chain(*windows)), most_jobs):
@@ -217,6 +221,7 @@ def _results(prompt: Prompt, plan: Plan, drafts: list[Draft]) -> list[dict[str, 
             "".join(plan.parts.kept[part] * (part > parts.start) + draft.texts[part] for part in parts)
             for parts in blanks
         ]
+        texts = [left + text + right for text, (left, right) in zip(texts, plan.margins)]
         sequence, spans = prompt.splice(texts)
         fills = [
             {

@@ -27,7 +27,7 @@ class JobMaker:
     def __init__(self, windower: Windower, layout: Layout, hints: bool, options: FillOptions) -> None:
         self.windower, self.vocabulary, self.options = windower, windower.vocabulary, options
         self.chooses_length, self.hints = layout.chooses_length, hints
-        self.banned = ban(options.bad_words or [])
+        self.banned = ban(options.bad_words or [], self.vocabulary.special_spellings)
 
     def searches(self, window: Window, random: Random | None) -> list[Job]:
         """Beam searches whose results compete: one for each choice of lengths."""
@@ -89,7 +89,8 @@ class JobMaker:
                 before_stop=bool(right) and right in STOPS and wordy,
                 word_cost=1 if self.vocabulary.space_leads else 2,
             )
-            rules.append((form, Wording.between(before, after, self.banned, eager=self.vocabulary.space_leads)))
+            begun = "" if index else window.begun
+            rules.append((form, Wording.between(before, after, self.banned, self.vocabulary.space_leads, begun)))
         return rules
 
     def _cap(self, blank: Blank, joint: int) -> int:

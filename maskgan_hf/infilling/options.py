@@ -50,7 +50,8 @@ class FillOptions:
             if "num_candidates" not in given:
                 values["num_candidates"] = 1
         if "candidates" in given:
-            values |= {"num_return_sequences": given.get("num_return_sequences", MAX_ALTERNATIVES), "do_sample": False}
+            wanted = given.get("num_return_sequences", len(given["candidates"]))
+            values |= {"num_return_sequences": wanted, "do_sample": False}
         return cls(**values)
 
     def __post_init__(self) -> None:

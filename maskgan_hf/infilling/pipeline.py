@@ -128,10 +128,20 @@ class TextInfillingPipeline(Pipeline):
         """Chunks grow from `first_chunk`, so a stream answers at once and then runs at full speed."""
         row, most = 0, options.batch_size * _SORTED_BATCHES
         size = max(min(first_chunk, most), 1)
-        while chunk := list(islice(prompts, size)):
+        while True:
+            chunk, bad_row = [], None
+            try:
+                for prompt in islice(prompts, size):
+                    chunk.append(prompt)
+            except ValueError as error:
+                bad_row = error  # the rows before it have been taken from the stream, so they are answered first
             for results in self._forward(chunk, options):
                 yield self.postprocess(results, row)
                 row += 1
+            if bad_row:
+                raise bad_row
+            if len(chunk) < size:
+                return
             size = min(size * 4, most)
 
 

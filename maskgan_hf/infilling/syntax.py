@@ -12,7 +12,7 @@ MAX_WORDS = 1_000
 
 SYNTAX = "<blank>, <blank:3> for three words, <blank:2-6> for a range or <blank:3t> for three tokens"
 # Anything that was surely meant as a marker, so that a typo is an error and not text. `<blanket>` is text.
-_MARKER = re.compile(r"(\\?)(<[ ]?blank(?![a-z])[^<>\n]{0,24}>?)", re.IGNORECASE)
+_MARKER = re.compile(r"(\\?)(< blank ?>|<blank(?![a-z])[^<>\n]{0,24}>?)", re.IGNORECASE)
 _WELL_FORMED = re.compile(r"<blank(?::([0-9]+)(?:-([0-9]+)|(t))?)?>")
 
 

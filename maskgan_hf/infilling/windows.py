@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
+import regex
+
 from ..data.layouts import Example, Layout
-from ..data.vocabulary import Vocabulary
+from ..data.vocabulary import WORD_CHARACTER, Vocabulary
 from .syntax import Blank, Prompt
 
 MAX_JOINT_BLANKS = 8
 _CHARACTERS_PER_TOKEN = 16  # an upper bound, so that no more of a long document is tokenised than a window can use
+_WORD_AND_STOP = regex.compile(rf"{WORD_CHARACTER.pattern}(?<!\d)[,.;:!?]+\Z")
 _USUAL_WORDS = 2  # in a blank of no stated length
 
 
@@ -20,6 +23,7 @@ class Plan(NamedTuple):
     parts: Prompt
     owners: list[int]  # the prompt's blank that each part belongs to
     windows: list[range]  # of parts, in reading order
+    margins: list[tuple[str, str]]  # the spaces that each blank's fill must bring, where the prompt has none
 
     def gather(self) -> list[range]:
         """The parts of each of the prompt's blanks."""
@@ -32,15 +36,19 @@ class Window(NamedTuple):
     kept: list[list[int]]
     leads: list[bool]  # whether each fill's first token carries the space before it
     starts_text: bool
+    begun: str  # the earlier parts of its first blank, if that was too long for one window
 
 
 class Windower:
     def __init__(self, vocabulary: Vocabulary, layout: Layout) -> None:
         self.vocabulary, self.length = vocabulary, layout.config.window_length
-        self.max_blanks = min(MAX_JOINT_BLANKS, layout.max_blanks)
+        self.max_blanks = layout.max_blanks
         self.reach = self.length * _CHARACTERS_PER_TOKEN
 
-    def plan(self, prompt: Prompt) -> Plan:
+    def plan(self, prompt: Prompt, max_blanks: int = MAX_JOINT_BLANKS) -> Plan:
+        margins = [self._margins(prompt, index) for index in range(len(prompt.blanks))]
+        spaces = ["", *chain(*margins), ""]
+        prompt = prompt._replace(kept=[a + text + b for a, text, b in zip(spaces[::2], prompt.kept, spaces[1::2])])
         kept, blanks, owners = [prompt.kept[0]], [], []
         for index, (blank, after) in enumerate(zip(prompt.blanks, prompt.kept[1:])):
             for gap, part in self._split(blank, self._leads(prompt.kept[index], not index)):
@@ -49,15 +57,16 @@ class Windower:
                 kept.append(gap)
             kept[-1] = after
 
+        most = min(max_blanks, self.max_blanks)
         windows, first, used = [], 0, self.expected_tokens(blanks[0])
         for index in range(1, len(blanks)):
             between = len(self.vocabulary.encode(kept[index])) if len(kept[index]) <= self.reach else self.length
             needed = self.expected_tokens(blanks[index])
             used += between + needed
-            if used > self.length or index - first == self.max_blanks or owners[index] == owners[index - 1]:
+            if used > self.length or index - first == most or owners[index] == owners[index - 1]:
                 windows.append(range(first, index))
                 first, used = index, needed
-        return Plan(Prompt(kept, blanks), owners, [*windows, range(first, len(blanks))])
+        return Plan(Prompt(kept, blanks), owners, [*windows, range(first, len(blanks))], margins)
 
     def window(self, plan: Plan, parts: range, fills: Sequence[str]) -> Window:
         """`fills` are those of all earlier parts. The text on the right stops at the next blank."""
@@ -75,7 +84,9 @@ class Windower:
         left = max(room // 2, room - len(kept[-1]))
         kept[0] = self._last(kept[0], left)
         kept[-1] = self._first(kept[-1], room - len(kept[0]))
-        return Window(Prompt(texts, blanks), kept, leads, starts_text=not parts.start and not before.strip())
+        continues = parts.start and plan.owners[parts.start] == plan.owners[parts.start - 1]
+        begun = fills[-1] + plan.parts.kept[parts.start] if continues else ""
+        return Window(Prompt(texts, blanks), kept, leads, not parts.start and not before.strip(), begun)
 
     def example(self, window: Window, fills: Sequence[str]) -> Example:
         """The window with these texts as its fills."""
@@ -87,6 +98,18 @@ class Windower:
     def expected_tokens(self, blank: Blank) -> int:
         words = blank.min_words if blank.max_words else _USUAL_WORDS
         return blank.tokens or math.ceil(words * self.vocabulary.tokens_per_word)
+
+    def _margins(self, prompt: Prompt, index: int) -> tuple[str, str]:
+        """A fill brings a space where it cannot be meant to touch its neighbour, as in "Well,<blank>"."""
+        blank, before, after = prompt.blanks[index], prompt.kept[index][-4:], prompt.kept[index + 1][:1]
+        if blank.tokens or not self.vocabulary.space_leads:  # the text may not be prose
+            return "", ""
+        word_before, word_after = (bool(WORD_CHARACTER.match(edge)) for edge in (before[-1:], after))
+        new_words = blank.text == "" or blank.min_words > 1  # an empty span is an insertion
+        # Where only punctuation lies between two blanks, the fill before it is a word.
+        stop_before = _WORD_AND_STOP.search("a" * bool(index) + before)
+        left = not word_after and (stop_before or (word_before and new_words))
+        return " " * bool(left), " " * (word_after and new_words and not before[-1:].strip())
 
     def _leads(self, before: str, first: bool) -> bool:
         spaced = before[-1:].isspace() or (first and not before)

@@ -1,5 +1,6 @@
 """The settings of a training run."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -83,16 +84,32 @@ class MaskGANTrainingArguments(TrainingArguments):
             self.num_samples = 4 if self.baseline == "leave_one_out" else 1
         self._check()
         self.data_seed: int | None = self.seed if self.data_seed is None else self.data_seed
-        for name in (f"{network}_max_grad_norm" for network in NETWORKS):
-            if getattr(self, name) is None:
-                setattr(self, name, self.max_grad_norm)
-        self.max_grad_norm = 0.0  # Trainer's own clip is over all networks, so the critic would shrink the generator
         if self.metric_for_best_model is None and self.load_best_model_at_end:
             self.metric_for_best_model: str | None = "perplexity"
         if self.greater_is_better is None and (self.metric_for_best_model or "").endswith("perplexity"):
             self.greater_is_better: bool | None = False
         super().__post_init__()
         self.dataloader_pin_memory = False  # masks are drawn on the host, after loading
+        if self.accelerator_config.dispatch_batches is None:
+            self.accelerator_config.dispatch_batches = False  # it needs every batch to have one shape
+
+    def settled(self, generator: Any) -> Self:
+        """A copy for one run, with what was left open decided for this generator."""
+        args, backbone = copy(self), generator.backbone
+        defaults = {name: value for name, value in backbone.training_defaults.items() if not name.endswith("_steps")}
+        defaults |= {f"{network}_max_grad_norm": self.max_grad_norm for network in NETWORKS}
+        if generator.config.trained:
+            defaults["lm_steps"] = 0  # that stage would overwrite the encoder
+        for name, value in defaults.items():
+            if getattr(args, name) is None:
+                setattr(args, name, value)
+        args.max_grad_norm = 0.0  # Trainer's own clip is over all networks, so the critic would shrink the generator
+        args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot split a rollout; `accelerate launch` uses more GPUs
+        if not backbone.learns_language_first:
+            args.lm_steps = 0
+        if not backbone.can_checkpoint:
+            args.gradient_checkpointing = args.activation_checkpointing = False
+        return args
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -120,6 +137,8 @@ class MaskGANTrainingArguments(TrainingArguments):
                 )
         if (self.mask_strategy == "fixed") != bool(self.mask_positions):
             raise ValueError("mask_strategy='fixed' and mask_positions go together. Give both or neither.")
+        if self.neftune_noise_alpha or self.label_smoothing_factor:
+            raise ValueError("neftune_noise_alpha and label_smoothing_factor do not apply to a MaskGAN. Drop them.")
         if self.baseline == "leave_one_out" and self.num_samples == 1:
             raise ValueError("The leave_one_out baseline compares samples, so num_samples must be at least 2.")
 

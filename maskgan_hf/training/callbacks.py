@@ -41,8 +41,11 @@ class StageCallback(TrainerCallback):
             # Adam's averages are of the last stage's loss, whose gradients had another scale.
             for parameter in model.generator.parameters():
                 optimizer.state.pop(parameter, None)
-        if step == schedule.steps["discriminator"].start and not model.discriminator.config.trained:
-            model.discriminator.backbone.start_from(model.generator.backbone)
+        if step == schedule.steps["discriminator"].start:
+            if not model.discriminator.config.trained:
+                model.discriminator.backbone.start_from(model.generator.backbone)
+            if not schedule.steps["mle"]:
+                self.trainer.save_mle_model()
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         done, schedule = state.global_step, self.trainer.schedule
@@ -59,15 +62,16 @@ class StageCallback(TrainerCallback):
             self.trainer.save_mle_model()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if self.trainer.is_in_train and state.global_step == self.trainer.schedule.steps["mle"].stop:
+        if self.trainer.is_in_train and state.global_step - 1 in self.trainer.schedule.steps["mle"][-1:]:
             self.trainer.save_mle_model()  # only now, so that its card has the result
 
 
 def mark_trained(trainer: Any, done: int) -> None:
     """Record in the configs what the networks have learned in the first `done` steps."""
     steps, model = trainer.schedule.steps, trainer.model
-    if steps["mle"] and done > steps["mle"].start and trainer.masker.hint_rate:
-        model.generator.config.length_hints = True
+    if steps["mle"] and done > steps["mle"].start:
+        model.generator.config.trained = True
+        model.generator.config.length_hints |= trainer.masker.hint_rate > 0
     if done > steps["discriminator"].start:
         model.discriminator.config.trained = True
 

@@ -1,9 +1,13 @@
 """Telling whole checkpoints from torn ones, and one run's folder from another's."""
 
 import json
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from .schedule import Schedule
+
+_STAGES = "stages.json"
 _SIGNS_OF_A_RUN = ("config.json", "*.safetensors", "checkpoint-*", "mle")
 
 
@@ -17,6 +21,21 @@ def saved_step(checkpoint: Path) -> int | None:
         return json.loads((checkpoint / "trainer_state.json").read_text(encoding="utf-8"))["global_step"]
     except (OSError, ValueError, KeyError):
         return None
+
+
+def begin_checkpoint(checkpoint: Path, schedule: Schedule) -> None:
+    checkpoint.mkdir(parents=True, exist_ok=True)
+    (checkpoint / "trainer_state.json").unlink(missing_ok=True)  # it is not whole until that is written again
+    (checkpoint / _STAGES).write_text(json.dumps({stage: len(steps) for stage, steps in schedule.steps.items()}))
+
+
+def check_same_stages(checkpoint: Path, schedule: Schedule) -> None:
+    """Stages still to come may change length. Those behind may not, or the step would fall in another stage."""
+    before, step = json.loads((checkpoint / _STAGES).read_text()), saved_step(checkpoint) or 0
+    ends = zip(accumulate(before.values()), (steps.stop for steps in schedule.steps.values()))
+    if any(min(then, step) != min(now, step) for then, now in ends):
+        lengths = ", ".join(f"{stage}_steps={steps}" for stage, steps in before.items())
+        raise ValueError(f"{checkpoint} is from a run with other stages. To resume it, use {lengths}.")
 
 
 def find_checkpoint(args: Any, asked: str | Path | bool | None = None) -> str | None:

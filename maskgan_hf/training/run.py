@@ -107,6 +107,8 @@ def _build_model(
 ) -> tuple[MaskGANModel, PreTrainedTokenizerBase]:
     if choice.model and choice != ModelArguments(model=choice.model):
         raise ValueError("--model continues a saved model as it is, so drop the flags that describe a new one.")
+    if choice.model and Path(choice.model).resolve().parent == Path(args.output_dir).resolve():
+        raise ValueError(f"{choice.model} would be deleted with the run that it is part of. Choose another output_dir.")
     if saved := checkpoint or choice.model:
         check_model_name(saved)
         model = AutoModel.from_pretrained(saved, dtype=torch.float32)
@@ -114,8 +116,8 @@ def _build_model(
             model = MaskGANModel.from_generator(model)
         if not isinstance(model, MaskGANModel):
             raise ValueError(f"{saved} is neither a MaskGAN nor its generator. To start from it, use --backbone.")
-        if choice.model and args.lm_steps is None:
-            args.lm_steps = 0  # that stage would overwrite the encoder
+        if checkpoint:  # the schedule must come out as it did when the run began
+            model.generator.config.trained = bool(choice.model)
         return model, AutoTokenizer.from_pretrained(saved)
     pretrained, kind = load_backbone(choice.backbone), choice.tokenizer
     if pretrained is not None and kind in KINDS:

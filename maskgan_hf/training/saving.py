@@ -11,8 +11,9 @@ from transformers import Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import TrainOutput
 
+from ..configuration import MaskGANConfig
 from .callbacks import StopCallback, mark_trained
-from .checkpoints import find_checkpoint, list_checkpoints, saved_step
+from .checkpoints import begin_checkpoint, check_same_stages, find_checkpoint, list_checkpoints, saved_step
 from .model_card import model_card
 
 
@@ -23,12 +24,16 @@ class SavingMixin(Trainer):
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         checkpoint = find_checkpoint(self.args, resume_from_checkpoint)
+        if checkpoint:
+            check_same_stages(Path(checkpoint), self.schedule)
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
             # Neither a torn checkpoint nor one of a replaced run may be resumed from, or kept in place of a good one.
             for folder in list_checkpoints(Path(self.args.output_dir)):
                 if checkpoint is None or saved_step(folder) is None:
                     shutil.rmtree(folder)
+            if checkpoint is None:
+                shutil.rmtree(Path(self.args.output_dir) / "mle", ignore_errors=True)
         if checkpoint and (step := saved_step(Path(checkpoint)) or 0) >= self.args.max_steps:
             self._load_from_checkpoint(checkpoint)  # Trainer would take one step too many
             self.state = TrainerState.load_from_json(f"{checkpoint}/{TRAINER_STATE_NAME}")
@@ -37,13 +42,23 @@ class SavingMixin(Trainer):
         with StopCallback(self) as stop:
             output = super().train(checkpoint, *args, **kwargs)
         stop.finish()
+        if not self.state.global_step:
+            raise ValueError(
+                "The data did not fill one batch. Add text, lower the batch size or drop dataloader_drop_last."
+            )
         return output
+
+    def _load_best_model(self) -> None:
+        super()._load_best_model()
+        best = MaskGANConfig.from_pretrained(self.state.best_model_checkpoint)
+        self.model.discriminator.config.trained = best.discriminator_config.trained
+        self.model.generator.config.length_hints = best.generator_config.length_hints
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         folder = Path(self.args.output_dir) / f"checkpoint-{self.state.global_step}"
-        if self.args.should_save:
-            (folder / TRAINER_STATE_NAME).unlink(missing_ok=True)
         try:
+            if self.args.should_save:
+                begin_checkpoint(folder, self.schedule)
             super()._save_checkpoint(*args, **kwargs)
         except (OSError, RuntimeError, SafetensorError) as error:
             raise OSError(
@@ -58,7 +73,7 @@ class SavingMixin(Trainer):
 
     def save_mle_model(self) -> None:
         """The generator as it is before any adversarial training, in `output_dir/mle`."""
-        if self.args.should_save and self.schedule.steps["mle"]:
+        if self.args.should_save:
             self._write(self.model.generator, Path(self.args.output_dir) / "mle")
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sized
-from copy import copy
 from dataclasses import fields, replace
 from itertools import islice
 from random import Random
@@ -43,16 +42,13 @@ class MaskGANTrainer(SavingMixin, Trainer):
         processing_class: PreTrainedTokenizerBase | None = None,
         **kwargs: Any,
     ) -> None:
-        args = MaskGANTrainingArguments("maskgan") if args is None else copy(args)
+        args = MaskGANTrainingArguments("maskgan") if args is None else args
         if not isinstance(model, MaskGANModel) or not isinstance(args, MaskGANTrainingArguments):
             raise TypeError("MaskGANTrainer takes a MaskGANModel and MaskGANTrainingArguments.")
-        self.args, backbone = args, model.generator.backbone
-        for name, value in backbone.training_defaults.items():
-            if getattr(args, name) is None and not name.endswith("_steps"):
-                setattr(args, name, value)
-        if not backbone.learns_language_first:
-            args.lm_steps = 0
-        args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot split a rollout; `accelerate launch` uses more GPUs
+        if "data_collator" in kwargs:
+            raise TypeError("MaskGANTrainer masks and collates windows itself, so it takes no data_collator.")
+        self.args = args = args.settled(model.generator)
+        backbone = model.generator.backbone
         model.critic.config.gamma = args.gamma
         backbone.freeze()
         model.discriminator.backbone.freeze()
@@ -148,7 +144,8 @@ class MaskGANTrainer(SavingMixin, Trainer):
         if "loss" in logs and self._totals:
             totals = self.accelerator.reduce(torch.stack(list(self._totals.values())), "sum").tolist()
             logs |= {name: total / max(count, 1) for name, (total, count) in zip(self._totals, totals)}
-            logs["learning_rate"] = self.schedule.learning_rate("generator", self.state.global_step - 1)
+            if "network" in self.optimizer.param_groups[0]:  # and so not the user's own optimizer
+                logs["learning_rate"] = self.schedule.learning_rate("generator", self.state.global_step - 1)
             self._totals = {}
         super().log(logs, start_time)
 
