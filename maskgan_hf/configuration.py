@@ -43,6 +43,7 @@ class BackboneConfig(_VersionedConfig):
 
     base_model: str | None = None
     base_config: dict[str, Any] | None = None
+    join_id: int | None = None
     hint_ids: list[int] = field(default_factory=list)
     prefix_ids: list[int] = field(default_factory=list)
     suffix_ids: list[int] = field(default_factory=list)

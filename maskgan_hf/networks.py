@@ -20,7 +20,7 @@ from transformers.utils import ModelOutput
 from . import objectives
 from .backbones import Backbone, State, build_backbone, load_backbone, start_backbone
 from .configuration import BackboneConfig, MaskGANCriticConfig, MaskGANDiscriminatorConfig, MaskGANGeneratorConfig
-from .data.layouts import NO_CLOSER, Batch
+from .data.layouts import NO_TOKEN, Batch
 
 LOGITS_AT_ONCE = 2**24
 
@@ -112,41 +112,50 @@ class MaskGANGenerator(_BackboneNetwork):
     _with_head = True
 
     def forward(
-        self, context: Tensor, context_mask: Tensor, targets: Tensor, blanks: Tensor, closers: Tensor
+        self, context: Tensor, context_mask: Tensor, targets: Tensor, blanks: Tensor, closers: Tensor, following: Tensor
     ) -> GeneratorOutput:
         """The MaskMLE loss and the [B, T] log-probabilities of a `Batch`."""
-        batch = Batch(context, context_mask, targets, blanks, closers)
+        batch = Batch(context, context_mask, targets, blanks, closers, following)
         log_prob = self.score(self.encode(batch), batch)
         return GeneratorOutput(loss=objectives.mle_loss(log_prob, blanks), log_prob=log_prob)
 
-    def policy_logits(self, hidden: Tensor, closers: Tensor) -> Tensor:
+    def policy_logits(self, hidden: Tensor, closers: Tensor, following: Tensor) -> Tensor:
         """[N, H] -> [N, V] in float32, ruling out what no real fill holds: every reserved token but a row's closer.
 
         Sampling and scoring both come through here, so they are one policy.
         """
         logits = self.backbone.logits(hidden).float()
-        if self.config.end_id is not None:
-            place = torch.arange(len(logits), device=logits.device), closers
-            either = logits[place].logaddexp(logits[:, self.config.end_id].clone())
-            logits[place] = either.where(closers != NO_CLOSER, logits[place])
+        self._help_closers(logits, closers, following)
         # Softmax gives these entries no gradient, so autograd need not know.
         with torch.no_grad():
             reserved = torch.tensor(self.config.reserved_ids, device=logits.device)
             logits[:, reserved] = logits[:, reserved].where(reserved == closers[:, None], -torch.inf)
         return logits
 
+    def _help_closers(self, logits: Tensor, closers: Tensor, following: Tensor) -> None:
+        """Let a model end a blank in the way that it knows from pretraining. Works in place."""
+        end, join = self.config.end_id, self.config.join_id
+        if end is None and join is None:
+            return
+        rows = torch.arange(len(logits), device=logits.device)
+        columns = torch.stack([closers, following, torch.full_like(closers, join if end is None else end)])
+        own, going_on, other = logits[rows, columns]
+        # To a model of running text, a blank is over when the text after it is what comes next.
+        helped = (going_on + other).where(following != NO_TOKEN, own) if end is None else own.logaddexp(other)
+        logits[rows, closers] = helped.where(closers != NO_TOKEN, own)
+
     def score(self, state: State | None, batch: Batch) -> Tensor:
         """The log-probability of each target at the blanks and zero elsewhere, [B, T]."""
         hidden = self.backbone(state, batch.targets[:, :-1], batch.blanks)
-        columns = (hidden[batch.blanks], batch.closers[batch.blanks], batch.targets[batch.blanks])
+        columns = [column[batch.blanks] for column in (hidden, batch.closers, batch.following, batch.targets)]
         chunks = list(zip(*(column.split(max(LOGITS_AT_ONCE // self.config.vocab_size, 1)) for column in columns)))
         # Only the last chunk keeps its logits for the backward pass. The others compute theirs again.
         scores = [checkpoint(self._log_prob, *chunk, use_reentrant=False) for chunk in chunks[:-1]]
         flat = torch.cat([*scores, self._log_prob(*chunks[-1])])
         return flat.new_zeros(batch.blanks.shape).masked_scatter(batch.blanks, flat)
 
-    def _log_prob(self, hidden: Tensor, closers: Tensor, targets: Tensor) -> Tensor:
-        return -F.cross_entropy(self.policy_logits(hidden, closers), targets, reduction="none")
+    def _log_prob(self, hidden: Tensor, closers: Tensor, following: Tensor, targets: Tensor) -> Tensor:
+        return -F.cross_entropy(self.policy_logits(hidden, closers, following), targets, reduction="none")
 
 
 class MaskGANDiscriminator(_BackboneNetwork):

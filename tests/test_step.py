@@ -21,6 +21,8 @@ def lean_to_closing(model, amount):
     """A random model hardly ever ends a blank, so tilt it."""
     backbone, logits = model.generator.backbone, model.generator.backbone.logits
     tilt = torch.zeros(backbone.config.vocab_size).index_fill(0, torch.tensor(backbone.config.blank_ids), amount)
+    if backbone.config.join_id is not None:
+        tilt[backbone.config.join_id] = amount
     backbone.logits = lambda hidden: logits(hidden) + tilt
 
 
@@ -106,6 +108,16 @@ def test_no_real_fill_is_ruled_out(pair):
     tokens = Vocabulary(tokenizer).encode("<unk> a <pad> </s> <mask> <extra_id_0> 😀")
     batch = model.generator.backbone.layout.batch([Example([[], []], [tokens], [0])])
     assert model.generator(*batch).loss.isfinite()
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bart"])
+def test_an_untrained_model_ends_a_blank_as_readily_as_it_writes_the_text_after_it(pair):
+    generator = pair[0].generator
+    ending, going_on = (
+        generator.backbone.layout.batch([Example([[30], [32, 33]], [fill], [0])]) for fill in ([31], [31, 32])
+    )
+    chances = [generator(*batch).log_prob[batch.blanks][1] for batch in (ending, going_on)]
+    torch.testing.assert_close(*chances)
 
 
 def test_draw_follows_the_distribution_and_never_takes_a_ruled_out_token():

@@ -125,7 +125,8 @@ def _describe(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dic
 
     hints = list(range(own_size, own_size + _HINTS))
     sentinels = own_sentinels or list(range(hints[-1] + 1, hints[-1] + 1 + _SENTINELS))
-    vocab_size = max(hints + sentinels) + 1
+    join = None if own_sentinels else sentinels[-1] + 1
+    vocab_size = (join or hints[-1]) + 1
     if family == "causal":
         start, vocab_size = vocab_size, vocab_size + 1
         prefix, suffix = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id], []
@@ -146,6 +147,7 @@ def _describe(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> dic
         "reserved_ids": sorted(reserved),
         "blank_ids": sentinels,
         "hint_ids": hints,
+        "join_id": join,
         "start_id": start,
         "prefix_ids": prefix,
         "suffix_ids": suffix,

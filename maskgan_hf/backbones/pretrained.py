@@ -97,6 +97,8 @@ class PretrainedBackbone(Backbone):
         starts = {token: meaning(str(words)) for words, token in enumerate(self.config.hint_ids, 1)}
         for index, token in enumerate(self.config.blank_ids):
             starts[token] = (meaning("...") + meaning(chr(ord("A") + index % 26))) / 2
+        if self.config.join_id is not None:  # its logit is a correction, so it starts at nothing
+            starts[self.config.join_id] = torch.zeros_like(table[0])
         for token, start in starts.items():
             if token >= self.own_size:
                 self.added.weight[token - self.own_size] = start

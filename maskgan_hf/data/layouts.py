@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ..configuration import BackboneConfig
 
-NO_CLOSER = -1
+NO_TOKEN = -1
 
 
 class Example(NamedTuple):
@@ -23,10 +24,11 @@ class Example(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """A blank in a script. It ends at the `closer` token or, if that is NO_CLOSER, after `length` tokens."""
+    """A blank in a script. It ends at the `closer` token or, if that is NO_TOKEN, after `length` tokens."""
 
     closer: int
     length: int
+    following: int = NO_TOKEN  # the first kept token after it
 
 
 # What the decoder goes through, with no trace of the true fills: runs of given tokens, and blanks.
@@ -40,7 +42,8 @@ class Batch(NamedTuple):
     context_mask  [B, S]  false at padding
     targets       [B, T]  what the decoder runs over
     blanks        [B, T]  true where the generator chooses the target
-    closers       [B, T]  the sentinel that could end the blank here, or NO_CLOSER
+    closers       [B, T]  the sentinel that could end the blank here, or NO_TOKEN
+    following     [B, T]  where there is a closer, the kept token that would then come next, or NO_TOKEN
     """
 
     context: Tensor
@@ -48,6 +51,7 @@ class Batch(NamedTuple):
     targets: Tensor
     blanks: Tensor
     closers: Tensor
+    following: Tensor
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(tensor.to(device) for tensor in self))
@@ -83,23 +87,22 @@ class Layout(ABC):
         return context.clamp(min=0), context >= 0
 
     def batch(self, examples: Sequence[Example]) -> Batch:
-        targets, blanks, closers = zip(*map(self._targets, examples))
-        return Batch(*self.contexts(examples), pad(targets), pad(blanks).bool(), pad(closers, NO_CLOSER))
+        targets, blanks, closers, following = zip(*(zip(*self._positions(example)) for example in examples))
+        ends = pad(closers, NO_TOKEN), pad(following, NO_TOKEN)
+        return Batch(*self.contexts(examples), pad(targets), pad(blanks).bool(), *ends)
 
-    def _targets(self, example: Example) -> tuple[list[int], list[int], list[int]]:
-        targets: list[int] = []
-        blanks: list[int] = []
-        closers: list[int] = []
+    def _positions(self, example: Example) -> list[tuple[int, bool, int, int]]:
+        positions = []
         fills = iter(example.fills)
         for part in self.script(example):
-            tokens = part if isinstance(part, list) else next(fills)
-            closer = NO_CLOSER if isinstance(part, list) else part.closer
-            if closer != NO_CLOSER:
-                tokens = [*tokens, closer]
-            targets += tokens
-            blanks += [isinstance(part, Slot)] * len(tokens)
-            closers += [closer if index else NO_CLOSER for index in range(len(tokens))]  # no fill is empty
-        return targets, blanks, closers
+            if isinstance(part, list):
+                positions += [(token, False, NO_TOKEN, NO_TOKEN) for token in part]
+                continue
+            first, *rest = next(fills)
+            rest += [part.closer] * (part.closer != NO_TOKEN)
+            positions.append((first, True, NO_TOKEN, NO_TOKEN))  # no fill is empty
+            positions += [(token, True, part.closer, part.following) for token in rest]
+        return positions
 
 
 class InPlace(Layout):
@@ -120,7 +123,7 @@ class InPlace(Layout):
     def script(self, example: Example) -> Script:
         script: Script = [example.kept[0]]
         for fill, kept in zip(example.fills, example.kept[1:]):
-            script += [Slot(NO_CLOSER, len(fill)), kept]
+            script += [Slot(NO_TOKEN, len(fill)), kept]
         return script
 
 
@@ -149,6 +152,6 @@ class Spans(Layout):
 
     def script(self, example: Example) -> Script:
         script: Script = [self.config.blank_ids[:1]]
-        for closer, before in zip(self.config.blank_ids[1:], example.kept[:-1]):
-            script += [before[max(len(before) - self.cue_length, 0) :], Slot(closer, 0)]
+        for closer, (before, after) in zip(self.config.blank_ids[1:], pairwise(example.kept)):
+            script += [before[max(len(before) - self.cue_length, 0) :], Slot(closer, 0, *after[:1])]
         return script

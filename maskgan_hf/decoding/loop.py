@@ -12,7 +12,8 @@ class Move(NamedTuple):
     rows: Tensor | None  # the current row that each continues, or None if all stay in place
     tokens: Tensor  # [N, K], what it has just written: one token, or at the start all that is given in every row
     choosing: Tensor  # whether the generator chooses its next token
-    closers: Tensor  # the sentinel that could end its blank, or NO_CLOSER
+    closers: Tensor  # the sentinel that could end its blank, or NO_TOKEN
+    following: Tensor  # the kept token that would then come next, or NO_TOKEN
 
 
 class Guide(Protocol):
@@ -30,4 +31,5 @@ def decode(generator: Any, state: Any, guide: Guide) -> None:
         if move.rows is not None:
             state = state.select(move.rows)
         hidden, state = generator.backbone.step(state, move.tokens, move.choosing)
-        move = guide.advance(generator.policy_logits(hidden, move.closers[move.choosing]))
+        ends = move.closers[move.choosing], move.following[move.choosing]
+        move = guide.advance(generator.policy_logits(hidden, *ends))

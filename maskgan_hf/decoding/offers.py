@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from ..data.layouts import NO_CLOSER
+from ..data.layouts import NO_TOKEN
 from .rules import Form, Progress, TokenMasks
 
 _NOISE_OFFSETS = 2**20
@@ -49,7 +49,7 @@ class Offers(NamedTuple):
 
 def make_offers(logits: Tensor, rows: Sequence[Row], masks: TokenMasks, strategy: Strategy) -> list[Offers]:
     log_probs = logits.log_softmax(-1)
-    closable = [index for index, row in enumerate(rows) if row.closer != NO_CLOSER and row.form.complete(row.progress)]
+    closable = [index for index, row in enumerate(rows) if row.closer != NO_TOKEN and row.form.complete(row.progress)]
     scores = _constrain(_penalise(logits, log_probs, rows, strategy), rows, closable, masks, strategy)
     randoms = [row.random for row in rows if row.random]
     allowed_mass = scores.logsumexp(-1).tolist() if randoms else [0.0] * len(rows)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.layouts import NO_CLOSER, Batch
+from ..data.layouts import NO_TOKEN, Batch
 from .loop import Move, decode
 
 
@@ -25,8 +25,8 @@ def sample_fills(generator: Any, state: Any, batch: Batch, noise: Tensor | None 
     # Autocast would go on to reuse the weights that it cast here, which carry no gradient.
     torch.clear_autocast_cache()
     width = rollout.step if rollout.open_ended else batch.targets.shape[1]
-    targets, blanks, closers, chosen, entropy = (record[:, :width] for record in rollout.records)
-    return batch._replace(targets=targets, blanks=blanks, closers=closers), chosen, entropy
+    targets, blanks, closers, following, chosen, entropy = (record[:, :width] for record in rollout.records)
+    return Batch(*batch[:2], targets, blanks, closers, following), chosen, entropy
 
 
 def draw(probabilities: Tensor, uniforms: Tensor) -> Tensor:
@@ -47,16 +47,18 @@ class _Rollout:
     def __init__(self, batch: Batch, open_ended: bool, limit: int, noise: Tensor | None) -> None:
         size, device = len(batch.targets), batch.targets.device
         hidden = batch.blanks & (batch.targets != batch.closers)
-        self.script, self.slots = batch.targets.masked_fill(hidden, 0), batch.blanks
+        self.script, self.slots, self.after = batch.targets.masked_fill(hidden, 0), batch.blanks, batch.following
         if open_ended:
             order = hidden.int().argsort(dim=1, stable=True)
-            self.script, self.slots = self.script.gather(1, order), (batch.blanks & ~hidden).gather(1, order)
+            parts = self.script, batch.blanks & ~hidden, self.after
+            self.script, self.slots, self.after = (part.gather(1, order) for part in parts)
         self.slots_left = F.pad(self.slots.flip(1).cumsum(1).flip(1), (0, 1))
         self.open_ended, self.limit = open_ended, limit
 
         targets = F.pad(batch.targets * 0 if open_ended else self.script, (0, limit))
         flags = torch.zeros_like(targets, dtype=torch.bool)
-        self.records = targets, flags, torch.full_like(targets, NO_CLOSER), flags.clone(), flags.float()
+        nothing = torch.full_like(targets, NO_TOKEN)
+        self.records = targets, flags, nothing, nothing.clone(), flags.clone(), flags.float()
         self.noise = torch.rand(targets.shape, device=device) if noise is None else noise
 
         self.step = 0
@@ -75,7 +77,8 @@ class _Rollout:
         tokens, entropy = self.entry.clone(), torch.zeros_like(self.entry, dtype=torch.float32)
         tokens[self.choosing] = draw(probabilities, self.noise[self.rows[self.choosing], self.step])
         entropy[self.choosing] = -probabilities.clamp(min=1e-30).log_().mul_(probabilities).sum(-1)
-        for record, value in zip(self.records, (tokens, self.in_blank, self.closers, self.choosing, entropy)):
+        values = tokens, self.in_blank, self.closers, self.following, self.choosing, entropy
+        for record, value in zip(self.records, values):
             record[self.rows, self.step] = value
         self.step += 1
 
@@ -92,7 +95,8 @@ class _Rollout:
 
     def _move(self, rows: Tensor | None, tokens: Tensor) -> Move:
         self.entry, self.in_blank = self.script[self.rows, self.at], self.slots[self.rows, self.at]
-        self.closers = self.entry.where(self.begun, NO_CLOSER)
+        self.closers = self.entry.where(self.begun, NO_TOKEN)
+        self.following = self.after[self.rows, self.at].where(self.begun, NO_TOKEN)
         must_close = self.begun & (self.written + self.slots_left[self.rows, self.at + 1] >= self.limit)
         self.choosing = self.in_blank & ~must_close
-        return Move(rows, tokens, self.choosing, self.closers)
+        return Move(rows, tokens, self.choosing, self.closers, self.following)

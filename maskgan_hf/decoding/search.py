@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from ..data.layouts import NO_CLOSER, Example, Slot
+from ..data.layouts import NO_TOKEN, Example, Slot
 from ..data.vocabulary import Vocabulary
 from .loop import Move, decode
 from .offers import Offer, Offers, Row, Strategy, make_offers
@@ -108,11 +108,11 @@ class _Search:
     def _move(self, rows: list[int] | None, tokens: list[list[int]]) -> Move:
         entries = [self._entry(beam) for beam in self.beams]
         choosing = [isinstance(entry, Slot) for entry in entries]
-        closers = [
-            entry.closer if isinstance(entry, Slot) and beam.fill.tokens else NO_CLOSER
+        ends = [
+            (entry.closer, entry.following) if isinstance(entry, Slot) and beam.fill.tokens else (NO_TOKEN, NO_TOKEN)
             for entry, beam in zip(entries, self.beams)
         ]
-        columns = (torch.tensor(column, device=self.device) for column in (tokens, choosing, closers))
+        columns = (torch.tensor(column, device=self.device) for column in (tokens, choosing, *zip(*ends)))
         return Move(None if rows is None else torch.tensor(rows, device=self.device), *columns)
 
     def _offers(self, beams: list[_Beam], logits: Tensor) -> list[Offers]:
