@@ -4,7 +4,9 @@ The generator reads its state before token t, the discriminator its state after 
 discriminator's state before it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -111,6 +113,19 @@ class MaskGANGenerator(_BackboneNetwork):
     _keys_to_ignore_on_load_unexpected = [r"^discriminator\.", r"^critic\."]
     _with_head = True
 
+    surprisal: Tensor
+
+    def __init__(self, config: MaskGANGeneratorConfig, backbone: Backbone | None = None) -> None:
+        super().__init__(config, backbone)
+        if config.join_id is not None:
+            self.register_buffer("surprisal", torch.zeros(config.vocab_size))
+
+    def count_tokens(self, windows: Iterable[list[int]]) -> None:
+        """Note how rare each token is in the training text, if this model ends blanks by the text after them."""
+        if self.config.join_id is not None:
+            counts = torch.tensor(list(chain(*windows))).bincount(minlength=self.config.vocab_size) + 0.5
+            self.surprisal.copy_(-(counts / counts.sum()).log())
+
     def forward(
         self, context: Tensor, context_mask: Tensor, targets: Tensor, blanks: Tensor, closers: Tensor, following: Tensor
     ) -> GeneratorOutput:
@@ -140,8 +155,12 @@ class MaskGANGenerator(_BackboneNetwork):
         rows = torch.arange(len(logits), device=logits.device)
         columns = torch.stack([closers, following, torch.full_like(closers, join if end is None else end)])
         own, going_on, other = logits[rows, columns]
-        # To a model of running text, a blank is over when the text after it is what comes next.
-        helped = (going_on + other).where(following != NO_TOKEN, own) if end is None else own.logaddexp(other)
+        if end is None:
+            # To a model of running text, a blank is over when the token after it is likelier here than in general.
+            # Without "than in general", a blank before a rare word would hardly ever end.
+            helped = (going_on + self.surprisal[following] + other).where(following != NO_TOKEN, own)
+        else:
+            helped = own.logaddexp(other)
         logits[rows, closers] = helped.where(closers != NO_TOKEN, own)
 
     def score(self, state: State | None, batch: Batch) -> Tensor:

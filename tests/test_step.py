@@ -111,13 +111,17 @@ def test_no_real_fill_is_ruled_out(pair):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bart"])
-def test_an_untrained_model_ends_a_blank_as_readily_as_it_writes_the_text_after_it(pair):
+def test_an_untrained_model_ends_a_blank_by_the_text_after_it(pair):
     generator = pair[0].generator
     ending, going_on = (
         generator.backbone.layout.batch([Example([[30], [32, 33]], [fill], [0])]) for fill in ([31], [31, 32])
     )
     chances = [generator(*batch).log_prob[batch.blanks][1] for batch in (ending, going_on)]
     torch.testing.assert_close(*chances)
+    generator.count_tokens([[32] * 7 + [33] * 20])
+    share = 7.5 / (27 + generator.config.vocab_size / 2)
+    chances = [generator(*batch).log_prob[batch.blanks][1].exp() for batch in (ending, going_on)]
+    torch.testing.assert_close(chances[0], chances[1] / share)
 
 
 def test_draw_follows_the_distribution_and_never_takes_a_ruled_out_token():

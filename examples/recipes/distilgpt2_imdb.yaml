@@ -9,8 +9,8 @@ per_device_train_batch_size: 8
 learning_rate: 2.0e-4
 discriminator_learning_rate: 5.0e-5
 generator_learning_rate: 3.0e-6
-mle_steps: 400
-discriminator_steps: 30
+mle_steps: 300
+discriminator_steps: 20
 adversarial_steps: 20
 logging_steps: 20
 save_steps: 100

@@ -15,5 +15,6 @@ lm_learning_rate: 8.0e-3
 learning_rate: 3.0e-3
 lm_steps: 1200
 mle_steps: 1200
-discriminator_steps: 300
+discriminator_learning_rate: 2.0e-3
+discriminator_steps: 400
 adversarial_steps: 300

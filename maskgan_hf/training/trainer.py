@@ -23,6 +23,8 @@ from .callbacks import StageCallback, StageProgress, UpdateCallback
 from .saving import SavingMixin
 from .schedule import Schedule, stage_lengths
 
+_COUNTED_WINDOWS = 20_000
+
 
 class MaskGANTrainer(SavingMixin, Trainer):
     """Datasets hold a text column or `input_ids`, or are lists of texts. The trainer cuts the windows and masks them.
@@ -66,6 +68,8 @@ class MaskGANTrainer(SavingMixin, Trainer):
         )
         self.reinforce = Reinforce(**{setting.name: getattr(args, setting.name) for setting in fields(Reinforce)})
         train_dataset, eval_dataset = self._windows(train_dataset), self._windows(eval_dataset)
+        if train_dataset is not None and not backbone.config.trained:
+            model.generator.count_tokens(row["input_ids"] for row in islice(train_dataset, _COUNTED_WINDOWS))
         lengths = stage_lengths(args, backbone.training_defaults, self._total_steps(train_dataset))
         self.schedule = Schedule(args, lengths)
         args.max_steps = self.schedule.total
