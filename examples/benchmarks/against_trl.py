@@ -29,7 +29,7 @@ def texts(length: int) -> list[str]:
 def maskgan(common: dict, samples: int, timer: StepTimer):
     model = MaskGANModel.from_backbone(NAME, window_length=KEPT + NEW, dropout=0.0)
 
-    # A fill may be as long as a window, and an untrained model never ends one, so this pins its length.
+    # A fill may be as long as a window, so this caps it at the length that TRL samples.
     def shorten(*_) -> None:
         model.generator.config.window_length = NEW
 
@@ -44,11 +44,13 @@ def maskgan(common: dict, samples: int, timer: StepTimer):
         discriminator_steps=0,
         per_device_train_batch_size=SEQUENCES // samples,
         num_samples=samples,
-        mask_strategy="contiguous",
-        mask_rate=NEW / (KEPT + NEW),
+        mask_strategy="fixed",
+        mask_positions=list(range(KEPT // 2, KEPT // 2 + NEW)),
         hint_rate=0.0,
     )
-    return MaskGANTrainer(model, args, train_dataset=texts(KEPT + NEW), callbacks=[timer])
+    trainer = MaskGANTrainer(model, args, train_dataset=texts(KEPT + NEW), callbacks=[timer])
+    model.generator.surprisal.fill_(-1e4)  # no fill ends early, as with TRL's min_new_tokens
+    return trainer
 
 
 def trl(common: dict, samples: int, timer: StepTimer, **settings):

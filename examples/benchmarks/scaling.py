@@ -32,11 +32,16 @@ def main() -> None:
 
     def tokenise(rows: int) -> None:
         vocabulary = Vocabulary(train_tokenizer(texts[:rows]))
-        as_windows(texts[:rows], vocabulary, length=32, windowing="sentences", separator=None, column="text", reserved=set())
+        as_windows(
+            texts[:rows], vocabulary, length=32, windowing="sentences", separator=None, column="text", reserved=set()
+        )
 
     work = {
         "train a tokenizer and cut windows, texts": (tokenise, 1000),
-        "two blanks in a document, texts": (lambda n: fill(f"It was <blank>. {' '.join(texts[:n])} A <blank> end."), 500),
+        "two blanks in a document, texts": (
+            lambda n: fill(f"It was <blank>. {' '.join(texts[:n])} A <blank> end."),
+            500,
+        ),
         "blanks in one prompt": (lambda n: fill("We saw it again last week, and it was <blank:1>. " * n), 16),
         "words in one blank": (lambda n: fill(f"The film begins <blank:{n}>.", num_beams=1), 40),
         "beams": (lambda n: fill("The acting was <blank:2>, so we left.", num_beams=n, num_return_sequences=n), 20),
@@ -45,7 +50,9 @@ def main() -> None:
     for name, (run, size) in work.items():
         print(f"{name}: {size:,} in {seconds(run, size):.2f} s, {10 * size:,} in {seconds(run, 10 * size):.2f} s")
     for command in (["--help"], ["fill", "--model", args.model, "It was <blank>."]):
-        print(f"maskgan {command[0]}: {seconds(subprocess.run, ['maskgan', *command], capture_output=True, check=True):.2f} s")
+        print(
+            f"maskgan {command[0]}: {seconds(subprocess.run, ['maskgan', *command], capture_output=True, check=True):.2f} s"
+        )
 
 
 if __name__ == "__main__":
