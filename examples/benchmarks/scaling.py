@@ -50,9 +50,8 @@ def main() -> None:
     for name, (run, size) in work.items():
         print(f"{name}: {size:,} in {seconds(run, size):.2f} s, {10 * size:,} in {seconds(run, 10 * size):.2f} s")
     for command in (["--help"], ["fill", "--model", args.model, "It was <blank>."]):
-        print(
-            f"maskgan {command[0]}: {seconds(subprocess.run, ['maskgan', *command], capture_output=True, check=True):.2f} s"
-        )
+        taken = seconds(subprocess.run, ["maskgan", *command], capture_output=True, check=True)
+        print(f"maskgan {command[0]}: {taken:.2f} s")
 
 
 if __name__ == "__main__":
