@@ -158,7 +158,7 @@ class MaskGANGenerator(_BackboneNetwork):
         if end is None:
             # To a model of running text, a blank is over when the token after it is likelier here than in general.
             # Without "than in general", a blank before a rare word would hardly ever end.
-            helped = (going_on + self.surprisal[following] + other).where(following != NO_TOKEN, own)
+            helped = (going_on + self.surprisal[following].float() + other).where(following != NO_TOKEN, own)
         else:
             helped = own.logaddexp(other)
         logits[rows, closers] = helped.where(closers != NO_TOKEN, own)

@@ -214,7 +214,7 @@ def test_lora_starts_as_the_base_model_trains_little_and_reloads(family, tmp_pat
     trainer.save_model()
     after = weights(trainer.model.generator)
     assert {name for name in before if not torch.equal(before[name], after[name])} == {
-        name for name in before if "lora_" in name or "added" in name
+        name for name in before if "lora_" in name or "added" in name or name == "surprisal"
     }
     assert same(weights(MaskGANModel.from_pretrained(tmp_path / "run")), weights(trainer.model))
 

@@ -15,6 +15,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+from transformers.utils import cached_file
 
 from ..configuration import BackboneConfig
 from ..data.vocabulary import special_ids, unknown_id
@@ -47,6 +48,12 @@ def check_model_name(name: str) -> None:
         raise FileNotFoundError(f"{name} holds no model: it has no config.json.")
     if path.is_file() or (not path.exists() and (name.startswith((".", "/", "~")) or len(path.parts) > 2)):
         raise FileNotFoundError(f"{name} is not a folder. Name a saved model's folder, or a model on the Hub.")
+    if not path.exists():
+        try:
+            cached_file(name, "config.json")
+        except OSError as error:
+            reason = str(error).splitlines()[0]
+            raise FileNotFoundError(f"{name} is not a folder here, and the Hub did not give it: {reason}") from error
 
 
 def load_backbone(name: str) -> PreTrainedModel | None:

@@ -7,8 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from transformers import AutoConfig
-
+from ..backbones import check_model_name
 from ..infilling.pipeline import TextInfillingPipeline
 from ..training.run import run_training
 from . import display, train
@@ -74,7 +73,7 @@ def main(argv: list[str]) -> None:
 
 def _available_backbone() -> str:
     try:
-        AutoConfig.from_pretrained(BACKBONE)
+        check_model_name(BACKBONE)
     except OSError:
         print(f"{BACKBONE} cannot be downloaded, so the demo trains an LSTM from nothing.", file=sys.stderr)
         return "lstm"

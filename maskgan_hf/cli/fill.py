@@ -75,7 +75,7 @@ def main(argv: list[str]) -> None:
                     print(_format(results, args), flush=True)
                 progress.update()
     if empty:
-        print(f"Left out {len(empty):,} empty rows.", file=sys.stderr)
+        print(f"Empty rows left out: {len(empty):,}.", file=sys.stderr)
 
 
 def _parser() -> Parser:
