@@ -1,4 +1,4 @@
-"""What a checkpoint is."""
+"""What a checkpoint is, and how a setting is declared."""
 
 import difflib
 from dataclasses import field, fields
@@ -7,6 +7,11 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 FORMAT_VERSION = 1
+
+
+def setting(default: Any, help: str) -> Any:
+    """A dataclass field that also becomes a command-line flag."""
+    return field(default=default, metadata={"help": help})
 
 
 class _VersionedConfig(PreTrainedConfig):

@@ -42,7 +42,8 @@ def read_numbered_texts(path: str | Path, column: str, encoding: str) -> Iterato
         else:
             rows = enumerate((line.rstrip("\r\n") for line in read_lines(file, encoding)), 1)
         for line, cell in rows:
-            yield f"{file}, line {line}", as_text(cell, f"{file}, line {line}")
+            place = f"{file}, line {line}"
+            yield place, as_text(cell, place)
 
 
 def as_text(cell: object, place: str) -> str:

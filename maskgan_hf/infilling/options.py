@@ -4,33 +4,31 @@ import difflib
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Self
+
+from ..configuration import setting
 
 MAX_ALTERNATIVES = 1_000
 
 
-def option(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
-
-
 @dataclass(frozen=True)
 class FillOptions:
-    num_return_sequences: int = option(1, "How many results to give for each prompt.")
-    num_beams: int = option(1, "Beam width. New models default to 4, and to 1 when sampling.")
-    do_sample: bool = option(False, "Sample. Giving temperature, top_k, top_p or num_candidates turns this on.")
-    temperature: float = option(1.0, "Below 1, samples are safer and less varied.")
-    top_k: int = option(0, "Sample among this many tokens, or all for 0. New models default to 50.")
-    top_p: float = option(1.0, "Sample among the likeliest tokens that add up to this probability.")
-    repetition_penalty: float = option(1.0, "Above 1, discourages tokens that the nearby text or the fills hold.")
-    num_candidates: int = option(1, "Sample this many fills for each result and let the discriminator choose.")
-    seed: int | None = option(None, "Makes a prompt's samples the same in any batch, and leaves the global RNG alone.")
-    max_new_tokens: int | None = option(None, "The most tokens for a blank with no exact length.")
-    bad_words: list[str] | None = option(None, "Words or phrases that no fill may hold, in any case.")
-    candidates: list[str] | None = option(None, "Rank these phrases as fills, and generate nothing.")
-    blank_pattern: str | None = option(None, "A regular expression that marks blanks in place of <blank>.")
-    batch_size: int = option(32, "Windows decoded together.")
+    num_return_sequences: int = setting(1, "How many results to give for each prompt.")
+    num_beams: int = setting(1, "Beam width. New models default to 4, and to 1 when sampling.")
+    do_sample: bool = setting(False, "Sample. Giving temperature, top_k, top_p or num_candidates turns this on.")
+    temperature: float = setting(1.0, "Below 1, samples are safer and less varied.")
+    top_k: int = setting(0, "Sample among this many tokens, or all for 0. New models default to 50.")
+    top_p: float = setting(1.0, "Sample among the likeliest tokens that add up to this probability.")
+    repetition_penalty: float = setting(1.0, "Above 1, discourages tokens that the nearby text or the fills hold.")
+    num_candidates: int = setting(1, "Sample this many fills for each result and let the discriminator choose.")
+    seed: int | None = setting(None, "Makes a prompt's samples the same in any batch, and leaves the global RNG alone.")
+    max_new_tokens: int | None = setting(None, "The most tokens for a blank with no exact length.")
+    bad_words: list[str] | None = setting(None, "Words or phrases that no fill may hold, in any case.")
+    candidates: list[str] | None = setting(None, "Rank these phrases as fills, and generate nothing.")
+    blank_pattern: str | None = setting(None, "A regular expression that marks blanks in place of <blank>.")
+    batch_size: int = setting(32, "Windows decoded together.")
 
     @classmethod
     def resolve(cls, saved: Mapping[str, Any], given: Mapping[str, Any]) -> Self:

@@ -75,11 +75,11 @@ class TextInfillingPipeline(Pipeline):
         with self._running():
             return explain(self.filler, completed)
 
-    def preprocess(self, inputs: Any, options: FillOptions, row: int | None = None) -> Prompt:
+    def preprocess(self, inputs: Any, options: FillOptions, row: int = 0) -> Prompt:
         try:
             return parse(inputs, None if options.blank_pattern is None else re.compile(options.blank_pattern))
         except ValueError as error:
-            raise ValueError(f"Row {row or 0}: {error}") from None
+            raise ValueError(f"Row {row}: {error}") from None
 
     def _forward(self, prompts: list[Prompt], options: FillOptions) -> list[Results]:
         with self._running():

@@ -6,11 +6,9 @@ from typing import Any, Literal, Self, get_args, get_origin
 
 from transformers import TrainingArguments
 
+from ..configuration import setting
+
 NETWORKS = ("generator", "discriminator", "critic")
-
-
-def setting(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
 
 
 @dataclass

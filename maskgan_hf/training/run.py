@@ -11,12 +11,13 @@ from datasets import Dataset, load_dataset
 from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerBase, set_seed
 
 from ..backbones import check_model_name, load_backbone
+from ..configuration import setting
 from ..data.corpus import column_texts, store_texts
 from ..data.files import read_texts
 from ..data.tokenization import KINDS, train_tokenizer
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
-from .arguments import MaskGANTrainingArguments, setting
+from .arguments import MaskGANTrainingArguments
 from .checkpoints import find_checkpoint
 from .trainer import MaskGANTrainer
 
