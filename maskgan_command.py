@@ -9,6 +9,8 @@ COMMANDS = {
     "demo": "train a small model through every stage in a few minutes, and show its fills",
     "train": "train a model on your own text",
     "fill": "fill the blanks in text",
+    "evaluate": "compare models' fills at the same variety, and write a report",
+    "augment": "write variants of each row of a dataset, with some words refilled",
 }
 
 

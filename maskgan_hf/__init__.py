@@ -13,6 +13,8 @@ from .modeling import MaskGANModel
 from .networks import MaskGANCritic, MaskGANDiscriminator, MaskGANGenerator
 
 if TYPE_CHECKING:
+    from .augmenting.dataset import augment
+    from .evaluation.comparison import evaluate_models
     from .training.arguments import MaskGANTrainingArguments
     from .training.trainer import MaskGANTrainer
 
@@ -28,12 +30,19 @@ __all__ = [
     "MaskGANTrainer",
     "MaskGANTrainingArguments",
     "TextInfillingPipeline",
+    "augment",
+    "evaluate_models",
     "objectives",
     "train_tokenizer",
 ]
 
-# Training pulls in `Trainer` and `datasets`, which a program that only fills should not wait for.
-_LAZY = {"MaskGANTrainer": ".training.trainer", "MaskGANTrainingArguments": ".training.arguments"}
+# These pull in `Trainer` and `datasets`, which a program that only fills should not wait for.
+_LAZY = {
+    "MaskGANTrainer": ".training.trainer",
+    "MaskGANTrainingArguments": ".training.arguments",
+    "augment": ".augmenting.dataset",
+    "evaluate_models": ".evaluation.comparison",
+}
 
 
 def __getattr__(name: str) -> Any:

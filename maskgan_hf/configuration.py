@@ -1,12 +1,14 @@
 """What a checkpoint is, and how a setting is declared."""
 
 import difflib
+from copy import copy
 from dataclasses import field, fields
 from typing import Any
 
 from transformers import PreTrainedConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+NO_TOKEN = -1
 
 
 def setting(default: Any, help: str) -> Any:
@@ -16,18 +18,24 @@ def setting(default: Any, help: str) -> Any:
 
 class _VersionedConfig(PreTrainedConfig):
     format_version: int = FORMAT_VERSION
+    record: dict[str, Any] = field(default_factory=dict)  # of its training, for the model card
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version != FORMAT_VERSION:
+        if self.format_version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
                 f"This checkpoint has format version {self.format_version!r}, and this release of maskgan_hf reads "
-                f"version {FORMAT_VERSION}. Upgrade maskgan_hf."
+                f"versions 1 to {FORMAT_VERSION}. Upgrade maskgan_hf."
             )
+        self.format_version = FORMAT_VERSION  # version 2 only added fields, and their defaults are version 1's ways
         own = {setting.name for setting in fields(self)} - {setting.name for setting in fields(PreTrainedConfig)}
         for name in kwargs:  # Transformers would keep a misspelled key and use the default
             if close := difflib.get_close_matches(name, own, 1, 0.85):
                 raise ValueError(f"{type(self).__name__} has no field {name}. Did you mean {close[0]}?")
         super().__post_init__(**kwargs)
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+        """Does nothing, as in `MaskGANPreTrainedModel`."""
 
 
 class BackboneConfig(_VersionedConfig):
@@ -54,6 +62,8 @@ class BackboneConfig(_VersionedConfig):
     suffix_ids: list[int] = field(default_factory=list)
     lora_rank: int = 0
 
+    label_ids: dict[str, int] = field(default_factory=dict)
+
     trained: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -64,6 +74,15 @@ class BackboneConfig(_VersionedConfig):
             raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}.")
         super().__post_init__(**kwargs)
 
+    def label_id(self, label: object) -> int:
+        """The token that stands for a label, or NO_TOKEN for None."""
+        if label is None:
+            return NO_TOKEN
+        if str(label) not in self.label_ids:
+            known = f"Its labels are {', '.join(self.label_ids)}." if self.label_ids else "Train with label_column."
+            raise ValueError(f"this model does not know the label {str(label)!r:.60}. {known:.500}")
+        return self.label_ids[str(label)]
+
 
 class MaskGANGeneratorConfig(BackboneConfig):
     model_type = "maskgan_generator"
@@ -71,6 +90,7 @@ class MaskGANGeneratorConfig(BackboneConfig):
 
     length_hints: bool = False
     end_id: int | None = None
+    sharpness: float = 1.0
     fill_defaults: dict[str, Any] = field(default_factory=lambda: {"num_beams": 4, "top_k": 50})
 
 
@@ -85,6 +105,7 @@ class MaskGANCriticConfig(_VersionedConfig):
 
     hidden_size: int = 256
     head_size: int = 128
+    reward: str = "log_d"
     gamma: float = 0.89
 
 
@@ -106,7 +127,7 @@ class MaskGANConfig(_VersionedConfig):
         if misplaced := sorted(kwargs.keys() & BackboneConfig.__annotations__.keys()):
             raise ValueError(f"{misplaced} describe one network. Pass them as MaskGANConfig(generator_config={{...}}).")
         self._convert("generator_config", {})
-        shape = {name: getattr(self.generator_config, name) for name in BackboneConfig.__annotations__}
+        shape = {name: copy(getattr(self.generator_config, name)) for name in BackboneConfig.__annotations__}
         self._convert("discriminator_config", shape | {"trained": False})
         self._convert("critic_config", {"hidden_size": self.discriminator_config.hidden_size})
         super().__post_init__(**kwargs)

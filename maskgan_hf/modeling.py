@@ -1,5 +1,6 @@
 """The model that holds the three networks, and one training step through them."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -13,9 +14,14 @@ from . import objectives
 from .configuration import MaskGANConfig
 from .data.layouts import Batch
 from .decoding.rollout import sample_fills
-from .networks import MaskGANCritic, MaskGANDiscriminator, MaskGANGenerator, MaskGANPreTrainedModel, resolve_backbone
+from .networks import MaskGANCritic, MaskGANDiscriminator, MaskGANGenerator, resolve_backbone
+from .saving import MaskGANPreTrainedModel, tokenizer_of
 
 Stage = Literal["lm", "mle", "discriminator", "adversarial"]
+# From a filled batch to a [B] reward that each row's last blank token earns besides, and statistics about it.
+Reward = Callable[[Batch], tuple[Tensor, dict[str, Tensor]]]
+
+MAX_LABELS = 1_000
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class MaskGANModel(MaskGANPreTrainedModel):
         self.generator = generator or MaskGANGenerator(config.generator_config)
         self.discriminator = discriminator or MaskGANDiscriminator(config.discriminator_config)
         self.critic = MaskGANCritic(config.critic_config)
+        self.tokenizer = self.generator.tokenizer
         self.post_init()
 
     @classmethod
@@ -95,6 +102,7 @@ class MaskGANModel(MaskGANPreTrainedModel):
         """Around a trained generator, with a discriminator that starts from its weights."""
         model = cls(MaskGANConfig(generator_config=generator.config), generator)
         model.discriminator.backbone.start_from(generator.backbone)
+        model.tokenizer = tokenizer_of(generator)
         return model.eval()
 
     def forward(
@@ -105,6 +113,7 @@ class MaskGANModel(MaskGANPreTrainedModel):
         noise: Tensor | None = None,
         count: objectives.Count = None,
         reinforce: Reinforce | None = None,
+        reward: Reward | None = None,
     ) -> MaskGANOutput:
         """The losses of one stage. Each reaches only its own network.
 
@@ -120,32 +129,64 @@ class MaskGANModel(MaskGANPreTrainedModel):
             log_prob = self.generator.score(None if stage == "lm" else self.generator.encode(batch), batch)
             losses = {stage: objectives.mle_loss(log_prob, batch.blanks, count)}
         else:
-            losses, statistics = self._play(batch, stage == "adversarial", noise, count, reinforce or Reinforce())
+            reinforce = reinforce or Reinforce()
+            losses, statistics = self._play(batch, stage == "adversarial", noise, count, reinforce, reward)
         return MaskGANOutput(loss=torch.stack(list(losses.values())).sum(), losses=losses, statistics=statistics)
 
-    def verdict(self, logits: Tensor, states_before: Tensor, blanks: Tensor, kind: str = "to_go") -> Verdict:
-        rewards = objectives.log_d_rewards(logits, blanks)
+    def add_labels(self, labels: Iterable[object], tokenizer: PreTrainedTokenizerBase) -> None:
+        """Let the generator and the discriminator be conditioned on these labels. They are kept as strings."""
+        new = sorted(set(map(str, labels)) - self.generator.config.label_ids.keys())
+        if len(new) > MAX_LABELS:
+            raise ValueError(f"There are {len(new):,} labels, such as {new[0]!r:.40}; the limit is {MAX_LABELS:,}.")
+        for network in (self.generator, self.discriminator) if new else ():
+            network.add_labels(new, tokenizer)
+
+    def judged(self, batch: Batch) -> Tensor:
+        """[B, T], where the discriminator gives a verdict. The gain reward takes in the kept text after a blank."""
+        return self.generator.backbone.layout.onward(batch) if self.critic.config.reward == "gain" else batch.blanks
+
+    def realness(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """[B] each: the sum of log D over a row's judged tokens, and their number."""
+        judged = self.judged(batch)
+        logits = self.discriminator(*batch[:3], judged).logits
+        return objectives.log_d_rewards(logits, judged).sum(1), judged.sum(1)
+
+    def verdict(
+        self, logits: Tensor, states_before: Tensor, judged: Tensor, kind: str = "to_go", bonus: Tensor | float = 0.0
+    ) -> Verdict:
+        reward = objectives.gain_rewards if self.critic.config.reward == "gain" else objectives.log_d_rewards
+        rewards = reward(logits, judged) + bonus
         if kind == "to_go":
-            returns = objectives.discounted_returns(rewards, blanks, self.critic.config.gamma)
+            returns = objectives.discounted_returns(rewards, judged, self.critic.config.gamma)
         else:
-            returns = objectives.sequence_returns(rewards, blanks)
+            returns = objectives.sequence_returns(rewards, judged)
         return Verdict(logits, rewards, returns, self.critic(states_before))
 
     def _play(
-        self, real: Batch, train_generator: bool, noise: Tensor | None, count: Tensor | float, reinforce: Reinforce
+        self,
+        real: Batch,
+        train_generator: bool,
+        noise: Tensor | None,
+        count: Tensor | float,
+        reinforce: Reinforce,
+        reward: Reward | None,
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         with torch.set_grad_enabled(train_generator and torch.is_grad_enabled()):
             state = encoded = self.generator.encode(real)
         source = torch.arange(len(real.targets), device=real.targets.device).repeat_interleave(reinforce.num_samples)
         if reinforce.num_samples > 1:
             state = encoded.select(source)
-        filled, chosen, entropy = sample_fills(self.generator, state, Batch(*(part[source] for part in real)), noise)
-        real_logits, verdict = self._judge(real, filled, source, reinforce.returns)
+        filled, chosen, entropy = sample_fills(self.generator, state, real.select(source), noise)
+        earned, statistics = reward(filled) if reward else (source.new_zeros(len(source)), {})
+        last_blank = filled.blanks & (filled.blanks.cumsum(1) == filled.blanks.sum(1, keepdim=True))
+        real_logits, *judgement = self._judge(real, filled, source)
+        real_judged, judged = self.judged(real)[source], self.judged(filled)
+        verdict = self.verdict(judgement[0], judgement[1], judged, reinforce.returns, last_blank * earned[:, None])
 
-        sampled_count, real_blanks = count * reinforce.num_samples, real.blanks[source]
+        sampled_count = count * reinforce.num_samples
         losses = {
             "discriminator": objectives.discriminator_loss(
-                real_logits, verdict.logits, real_blanks, filled.blanks, sampled_count
+                real_logits, verdict.logits, real_judged, judged, sampled_count
             ),
             "critic": objectives.critic_loss(verdict.values, verdict.returns, filled.blanks, sampled_count),
         }
@@ -157,17 +198,19 @@ class MaskGANModel(MaskGANPreTrainedModel):
             if reinforce.mle_weight:
                 true_log_prob = self.generator.score(encoded, real)
                 losses["mle"] = reinforce.mle_weight * objectives.mle_loss(true_log_prob, real.blanks, count)
-        return losses, {
-            "reward": _tally(verdict.rewards, filled.blanks),
+        return losses, statistics | {
+            "discriminator_loss": _tally(F.softplus(-real_logits), real_judged)
+            + _tally(F.softplus(verdict.logits), judged),
+            "reward": _tally(verdict.rewards, judged),
             "return": _tally(verdict.returns, filled.blanks),
             "advantage": _tally(advantages, chosen),
             "entropy": _tally(entropy, chosen),
-            "discriminator_accuracy": _tally(real_logits > 0, real_blanks) + _tally(verdict.logits <= 0, filled.blanks),
-            "length_ratio": torch.stack([filled.blanks.sum(), real_blanks.sum()]).float(),
+            "discriminator_accuracy": _tally(real_logits > 0, real_judged) + _tally(verdict.logits <= 0, judged),
+            "length_ratio": torch.stack([filled.blanks.sum(), real.blanks[source].sum()]).float(),
         }
 
-    def _judge(self, real: Batch, filled: Batch, source: Tensor, returns: str) -> tuple[Tensor, Verdict]:
-        """One discriminator pass over real and filled targets. The real logits are repeated for each sample."""
+    def _judge(self, real: Batch, filled: Batch, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One discriminator pass: the real logits, repeated for each sample, then the filled logits and states."""
         size, real_width = real.targets.shape
         filled_width = filled.targets.shape[1]
 
@@ -177,10 +220,9 @@ class MaskGANModel(MaskGANPreTrainedModel):
             )
 
         rows = torch.cat([torch.arange(size, device=source.device), source])
-        targets, blanks = both(real.targets, filled.targets), both(real.blanks, filled.blanks)
-        output = self.discriminator(real.context, real.context_mask, targets, blanks, rows)
-        logits, states = output.logits[size:, :filled_width], output.states_before[size:, :filled_width]
-        return output.logits[source, :real_width], self.verdict(logits, states, filled.blanks, returns)
+        targets, judged = both(real.targets, filled.targets), both(self.judged(real), self.judged(filled))
+        logits, states = self.discriminator(real.context, real.context_mask, targets, judged, rows).to_tuple()
+        return logits[source, :real_width], logits[size:, :filled_width], states[size:, :filled_width]
 
     def _baseline(self, verdict: Verdict, reinforce: Reinforce) -> Tensor:
         if reinforce.baseline == "leave_one_out":

@@ -4,25 +4,25 @@ The generator reads its state before token t, the discriminator its state after 
 discriminator's state before it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
-from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from . import objectives
 from .backbones import Backbone, State, build_backbone, load_backbone, start_backbone
 from .configuration import BackboneConfig, MaskGANCriticConfig, MaskGANDiscriminatorConfig, MaskGANGeneratorConfig
 from .data.layouts import NO_TOKEN, Batch
+from .saving import MaskGANPreTrainedModel
 
 LOGITS_AT_ONCE = 2**24
 
@@ -37,38 +37,6 @@ class GeneratorOutput(ModelOutput):
 class DiscriminatorOutput(ModelOutput):
     logits: Tensor | None = None
     states_before: Tensor | None = None
-
-
-class MaskGANPreTrainedModel(PreTrainedModel):
-    main_input_name = "context"
-    supports_gradient_checkpointing = True
-    _supports_sdpa = True
-
-    @classmethod
-    def from_pretrained(cls, name: Any, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
-        """As in Transformers, except that it reads only safetensors, and a missing weight is an error."""
-        kwargs["use_safetensors"] = True
-        try:
-            model, info = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
-        except SafetensorError as error:
-            raise OSError(f"The weights in {name} are damaged: {error}.") from error
-        if missing := sorted(info["missing_keys"]):
-            raise OSError(
-                f"{name} is not a whole {cls.__name__}: {len(missing)} weights are missing, such as {missing[0]}. "
-                "To start from another kind of model, use MaskGANModel.from_backbone."
-            )
-        return (model, info) if output_loading_info else model
-
-    def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, nn.LSTM):
-            for parameter in module.parameters():
-                init.uniform_(parameter, -(module.hidden_size**-0.5), module.hidden_size**-0.5)
-        elif isinstance(module, nn.Embedding):
-            init.normal_(module.weight, std=0.1)
-        elif isinstance(module, nn.Linear):
-            init.normal_(module.weight, std=getattr(module, "init_std", 0.02))
-            if module.bias is not None:
-                init.zeros_(module.bias)
 
 
 class _BackboneNetwork(MaskGANPreTrainedModel):
@@ -91,10 +59,27 @@ class _BackboneNetwork(MaskGANPreTrainedModel):
         started = start_backbone(model, tokenizer, cls.config_class, cls._with_head, settings)
         network = cls(started.config, started)
         started.start_added_tokens(tokenizer)
+        network.tokenizer = tokenizer
         return network.eval()
+
+    @torch.no_grad()
+    def add_labels(self, labels: Sequence[str], tokenizer: PreTrainedTokenizerBase) -> None:
+        """Give each label a token past the vocabulary, which is read before the text and never written."""
+        config, first = self.config, self.config.vocab_size
+        self.backbone.add_tokens(labels, tokenizer)
+        config.vocab_size = first + len(labels)
+        config.reserved_ids = [*config.reserved_ids, *range(first, config.vocab_size)]
+        config.label_ids = config.label_ids | {label: token for token, label in enumerate(labels, first)}
+        if hasattr(self, "surprisal"):
+            self.surprisal: Tensor = F.pad(self.surprisal, (0, len(labels)))
 
     def encode(self, batch: Batch) -> State:
         return self.backbone.encode(batch.context, batch.context_mask)
+
+
+@lru_cache(16)
+def _as_tensor(ids: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(ids, device=device)
 
 
 def resolve_backbone(
@@ -112,8 +97,6 @@ class MaskGANGenerator(_BackboneNetwork):
     base_model_prefix = "generator"
     _keys_to_ignore_on_load_unexpected = [r"^discriminator\.", r"^critic\."]
     _with_head = True
-
-    surprisal: Tensor
 
     def __init__(self, config: MaskGANGeneratorConfig, backbone: Backbone | None = None) -> None:
         super().__init__(config, backbone)
@@ -141,10 +124,13 @@ class MaskGANGenerator(_BackboneNetwork):
         """
         logits = self.backbone.logits(hidden).float()
         self._help_closers(logits, closers, following)
+        if self.config.sharpness != 1:
+            logits *= self.config.sharpness
         # Softmax gives these entries no gradient, so autograd need not know.
         with torch.no_grad():
-            reserved = torch.tensor(self.config.reserved_ids, device=logits.device)
-            logits[:, reserved] = logits[:, reserved].where(reserved == closers[:, None], -torch.inf)
+            reserved = _as_tensor(tuple(self.config.reserved_ids), logits.device)
+            kept = logits.index_select(1, reserved).where(reserved == closers[:, None], -torch.inf)
+            logits.index_copy_(1, reserved, kept)
         return logits
 
     def _help_closers(self, logits: Tensor, closers: Tensor, following: Tensor) -> None:

@@ -22,6 +22,17 @@ def log_d_rewards(logits: Tensor, mask: Tensor) -> Tensor:
     return _only(F.logsigmoid(logits.detach().float()), mask)
 
 
+def gain_rewards(logits: Tensor, mask: Tensor) -> Tensor:
+    """Each logit less the one before it in the mask; zero outside the mask.
+
+    The best discriminator's logit is the log-ratio of real to generated for the whole text so far, so this is a
+    token's own share of that.
+    """
+    logits = F.pad(_only(logits.detach(), mask), (1, 0))
+    latest = (F.pad(mask.bool(), (1, 0)) * torch.arange(logits.shape[-1], device=logits.device)).cummax(-1).values
+    return _only(logits.gather(-1, latest).diff(), mask)
+
+
 def discounted_returns(rewards: Tensor, mask: Tensor, gamma: float) -> Tensor:
     """R_t = sum over s >= t of gamma^(s - t) r_s. Positions outside the mask earn nothing but count as steps."""
     rewards = _only(rewards, mask)

@@ -84,5 +84,5 @@ def test_another_encoding_and_the_limit_on_a_row(tmp_path, monkeypatch):
 
 
 def test_empty_rows_are_counted():
-    dataset, empty = store_texts(["a", "", " ", "b"], "text")
+    dataset, empty = store_texts([("", {"text": text}) for text in ("a", "", " ", "b")], "text")
     assert (dataset["text"][:], empty) == (["a", "b"], 2)

@@ -77,20 +77,32 @@ def test_push_and_load_again_in_a_fresh_process(tmp_path):
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "HF_HUB_OFFLINE": "0",
         }
-        for part in ("push", "load"):
+        for part in ("push", "load", "unaware"):
             subprocess.run([sys.executable, __file__, part], cwd=tmp_path, env=environment, check=True, timeout=200)
         server.shutdown()
     files = Hub.repositories["me/whole"]
-    assert files.keys() == {"README.md", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
-    assert b"me/whole" in files["README.md"]
+    weights = {"README.md", "config.json", "model.safetensors", "modeling_maskgan.py"}
+    for name in ("whole", "command", "generator", "discriminator", "critic"):
+        own = Hub.repositories[f"me/{name}"]
+        assert own.keys() == weights | ({"tokenizer.json", "tokenizer_config.json"} if name != "critic" else set())
+        assert all(part in own["README.md"].decode() for part in (f"'me/{name}'", "| MaskMLE | 1 |", "## Limits"))
+        assert not any(b"not for the Hub" in data or TOKEN.encode() in data for data in own.values())
     saved = [path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in data for data in [*files.values(), *saved])
     assert (tmp_path / "push.txt").read_text() == (tmp_path / "load.txt").read_text()
 
 
 if __name__ == "__main__":
-    from tiny import build, trainer_for
+    from huggingface_hub import hf_hub_download
     from transformers import AutoModel, pipeline
+
+    if sys.argv[1] == "unaware":  # a program that never imports the package
+        assert type(AutoModel.from_pretrained("me/whole", trust_remote_code=True)).__name__ == "MaskGANModel"
+        sys.exit()
+
+    from tiny import build, trainer_for
+
+    from maskgan_command import main
 
     if sys.argv[1] == "push":
         hub = {"push_to_hub": True, "hub_model_id": "me/whole", "hub_token": TOKEN, "save_strategy": "steps"}
@@ -102,8 +114,16 @@ if __name__ == "__main__":
         networks = dict(trainer.model.named_children())
         for name, network in networks.items():
             network.push_to_hub(f"me/{name}")
+        Path("texts.txt").write_text("a secret, not for the Hub\n" * 50)
+        steps = "--hidden_size 8 --lm_steps 0 --mle_steps 1 --discriminator_steps 0 --adversarial_steps 1 --use_cpu"
+        flags = f"--train_file texts.txt --output_dir run --push_to_hub --hub_model_id me/command {steps}"
+        assert main(["train", *flags.split()]) == 0
     else:
         fill = pipeline("text-infilling", model="me/whole")
+        assert pipeline("text-infilling", model="me/generator")("a <blank>") == fill("a <blank>")
+        for name in ("command", "critic"):
+            card = Path(hf_hub_download(f"me/{name}", "README.md")).read_text(encoding="utf-8")
+            exec(card.split("```python")[1].split("```")[0], {})
         networks = {name: AutoModel.from_pretrained(f"me/{name}") for name in ("generator", "discriminator", "critic")}
     sums = [f"{sum(p.double().sum() for p in network.parameters()):.6f}" for network in networks.values()]
     Path(f"{sys.argv[1]}.txt").write_text(ascii([fill("The <blank:2> sat.")[0]["sequence"], sums]))

@@ -25,8 +25,8 @@ def valid_share(model, tokenizer):
     return sum(result["sequence"] in GRAMMAR for row in rows for result in row) / 400
 
 
-@pytest.mark.parametrize("shuffled", [False, True])
-def test_rewards_alone_teach_a_grammar_and_shuffled_rewards_do_not(shuffled, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("reward", "shuffled"), [("gain", False), ("log_d", False), ("log_d", True)])
+def test_rewards_alone_teach_a_grammar_and_shuffled_rewards_do_not(reward, shuffled, tmp_path, monkeypatch):
     if shuffled:
         rewards = objectives.log_d_rewards
         monkeypatch.setattr(objectives, "log_d_rewards", lambda *args: (r := rewards(*args))[torch.randperm(len(r))])
@@ -36,6 +36,8 @@ def test_rewards_alone_teach_a_grammar_and_shuffled_rewards_do_not(shuffled, tmp
         pair,
         tmp_path,
         GRAMMAR * 32,
+        reward=reward,
+        sharpness=1,
         discriminator_steps=100,
         adversarial_steps=300,
         per_device_train_batch_size=64,

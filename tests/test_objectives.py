@@ -108,3 +108,15 @@ def test_advantages_are_clipped_and_detached():
     result = o.advantages(torch.tensor([9.0, -9.0, 1.0]), torch.full((3,), 0.5, requires_grad=True), clip=5)
     assert result.tolist() == [5, -5, 0.5]
     assert not result.requires_grad
+
+
+def test_gain_rewards_match_a_loop_and_add_up_to_the_last_logit():
+    logits, mask = torch.randn(20, 9), torch.rand(20, 9) < 0.6
+    rewards = o.gain_rewards(logits.where(mask, torch.nan), mask)
+    for row, own, judged in zip(rewards, logits, mask):
+        last, expected = 0.0, []
+        for logit, inside in zip(own.tolist(), judged.tolist()):
+            expected.append(logit - last if inside else 0.0)
+            last = logit if inside else last
+        assert row.tolist() == pytest.approx(expected, abs=1e-6)
+        assert row.sum().item() == pytest.approx(last, abs=1e-5)

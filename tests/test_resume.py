@@ -82,13 +82,13 @@ def test_a_run_does_not_overwrite_another_unasked(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("damage", "message"), [("version", "format version 2"), ("cut", "damaged"), ("weight", "weights are missing")]
+    ("damage", "message"), [("version", "format version 99"), ("cut", "damaged"), ("weight", "weights are missing")]
 )
 def test_a_damaged_model_is_an_error_and_never_random_weights(damage, message, tmp_path):
     build("lstm")[0].save_pretrained(tmp_path)
     config, tensors = tmp_path / "config.json", tmp_path / "model.safetensors"
     if damage == "version":
-        config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 2}))
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 99}))
     elif damage == "cut":
         tensors.write_bytes(tensors.read_bytes()[:-100])
     else:

@@ -173,3 +173,11 @@ def test_the_generators_loss_matches_a_loop_over_tokens(baseline, returns):
     (gradient,) = torch.autograd.grad(loss, bias)
     assert gradient.abs().sum() > 0
     torch.testing.assert_close(gradient, torch.autograd.grad(expected, bias)[0])
+
+
+def test_the_gain_reward_sees_the_kept_text_after_a_blank_and_no_padding():
+    model = build("lstm")[0]
+    model.critic.config.reward = "gain"
+    examples = [Example([[30], [32, 33]], [[31]], [0]), Example([[], [32], []], [[31], [33]], [0, 0])]
+    judged = model.judged(model.generator.backbone.layout.batch(examples))
+    assert judged.int().tolist() == [[0, 1, 1, 1], [1, 1, 1, 0]]

@@ -76,7 +76,7 @@ def test_accumulation_equals_one_large_batch(family, baseline, tmp_path):
         for size in (8, 2)
     )
     torch.testing.assert_close(weights(parts.model), weights(whole.model), atol=2e-5, rtol=1e-4)
-    assert (whole.model.critic.average_return < 0) == (baseline == "moving_average")
+    assert (whole.model.critic.average_return != 0) == (baseline == "moving_average")
 
 
 def test_a_huge_critic_loss_leaves_the_generators_update_alone(tmp_path, monkeypatch):
@@ -153,7 +153,7 @@ def test_logs_and_rates(tmp_path):
             used.update({f"{group['network']}_learning_rate": group["lr"] for group in optimizer.param_groups})
 
     settings = {"mle_steps": 4, "adversarial_steps": 1, "learning_rate": 1.0, "warmup_steps": 0, "logging_steps": 1}
-    trainer = trained("lstm", tmp_path, callbacks=[Rates()], **settings, **rates)
+    trainer = trained("lstm", tmp_path, callbacks=[Rates()], reward="log_d", **settings, **rates)
     logs = trainer.state.log_history
     assert [log["learning_rate"] for log in logs[:5]] == [1.0, 0.75, 0.5, 0.25, 1e-5]
     assert used == rates
@@ -184,8 +184,8 @@ def test_schedules_for_the_mask_rate_and_the_window(tmp_path):
 
 def test_max_steps_is_shared_among_the_stages_that_have_no_count(tmp_path):
     open_stages = {"mle_steps": None, "discriminator_steps": None}
-    steps = trainer_for(build("lstm"), tmp_path, lm_steps=2, max_steps=14, **open_stages).schedule.steps
-    assert list(map(len, steps.values())) == [2, 10, 2, 0]
+    steps = trainer_for(build("lstm"), tmp_path, lm_steps=2, max_steps=34, **open_stages).schedule.steps
+    assert list(map(len, steps.values())) == [2, 30, 2, 0]
     with pytest.raises(ValueError, match="add up to 2"):
         trainer_for(build("lstm"), tmp_path, lm_steps=2, max_steps=14)
 

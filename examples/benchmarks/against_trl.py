@@ -1,23 +1,24 @@
-"""An adversarial step on distilgpt2, discriminator included, against a step of TRL's RLOOTrainer. Needs `trl`.
+"""An adversarial step on distilgpt2, discriminator included, against a step of TRL's RLOOTrainer.
 
 Both sample 16 sequences of 12 new tokens after 32 of prompt, in float32 on the CPU. TRL gets its reward for free
 and has no reference model.
 """
 
-import argparse
 import random
 import statistics
 import tempfile
+from importlib.util import find_spec
 
 from datasets import Dataset
-from timing import StepTimer, machine
+from timing import StepTimer
 from transformers import AutoTokenizer, PrinterCallback
-from trl import RLOOConfig, RLOOTrainer
+from workers import Worker
 
 from maskgan_hf import MaskGANModel, MaskGANTrainer, MaskGANTrainingArguments
 
 NAME = "distilbert/distilgpt2"
 SEQUENCES, PROMPT, NEW = 16, 32, 12
+SAMPLES, STEPS = 2, 5  # two sequences for each prompt is TRL's default
 KEPT = PROMPT - 2  # our context also has a start token and a sentinel
 WORDS = "the film was not very good and we left before it ended because nobody could hear what they said".split()
 
@@ -26,7 +27,7 @@ def texts(length: int) -> list[str]:
     return ["".join(f" {word}" for word in random.Random(row).choices(WORDS, k=length)) for row in range(256)]
 
 
-def maskgan(common: dict, samples: int, timer: StepTimer):
+def maskgan(common: dict, timer: StepTimer):
     model = MaskGANModel.from_backbone(NAME, window_length=KEPT + NEW, dropout=0.0)
 
     # A fill may be as long as a window, so this caps it at the length that TRL samples.
@@ -42,8 +43,8 @@ def maskgan(common: dict, samples: int, timer: StepTimer):
         **common,
         mle_steps=0,
         discriminator_steps=0,
-        per_device_train_batch_size=SEQUENCES // samples,
-        num_samples=samples,
+        per_device_train_batch_size=SEQUENCES // SAMPLES,
+        num_samples=SAMPLES,
         mask_strategy="fixed",
         mask_positions=list(range(KEPT // 2, KEPT // 2 + NEW)),
         hint_rate=0.0,
@@ -53,13 +54,14 @@ def maskgan(common: dict, samples: int, timer: StepTimer):
     return trainer
 
 
-def trl(common: dict, samples: int, timer: StepTimer, **settings):
+def trl(common: dict, timer: StepTimer):
+    from trl import RLOOConfig, RLOOTrainer
+
     tokenizer = AutoTokenizer.from_pretrained(NAME, padding_side="left", pad_token="<|endoftext|>")
     args = RLOOConfig(
         **common,
-        **settings,
         per_device_train_batch_size=SEQUENCES,
-        num_generations=samples,
+        num_generations=SAMPLES,
         max_completion_length=NEW,
         generation_kwargs={"min_new_tokens": NEW},
         beta=0.0,
@@ -74,34 +76,21 @@ def trl(common: dict, samples: int, timer: StepTimer, **settings):
     return RLOOTrainer(NAME, reward, args, train_dataset=dataset, processing_class=tokenizer, callbacks=[timer])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=2, help="Sequences for each prompt; 2 is TRL's default.")
-    parser.add_argument("--steps", type=int, default=6)
-    args = parser.parse_args()
-
-    print(f"{machine()}; {SEQUENCES // args.samples} prompts, {args.samples} samples each")
-    contenders = {
-        "maskgan_hf": maskgan,
-        "TRL, its defaults": trl,
-        "TRL, no gradient checkpointing": lambda *given: trl(*given, gradient_checkpointing=False),
-    }
-    ours = None
-    for name, build in contenders.items():
+def build(name: str):
+    def train() -> float:
         timer = StepTimer()
         with tempfile.TemporaryDirectory() as folder:
-            common = {"output_dir": folder, "max_steps": args.steps + timer.warmup, "save_strategy": "no"}
-            trainer = build(common | {"use_cpu": True, "disable_tqdm": True, "logging_steps": 1}, args.samples, timer)
+            common = {"output_dir": folder, "max_steps": STEPS + timer.warmup, "save_strategy": "no"}
+            trainer = {"maskgan_hf": maskgan, "TRL": trl}[name](common | {"use_cpu": True, "disable_tqdm": True}, timer)
             trainer.remove_callback(PrinterCallback)
             trainer.train()
-        ratios = [log["length_ratio"] for log in trainer.state.log_history if "length_ratio" in log]
-        seconds = statistics.median(timer.seconds)
-        ours = ours or seconds
-        note = (
-            f"fills at {statistics.mean(ratios):.0%} of full length" if ratios else f"{seconds / ours:.2f} times ours"
-        )
-        print(f"{name}: {seconds:.2f} s a step, {note}", flush=True)
+        assert all(log.get("length_ratio", 1) > 0.99 for log in trainer.state.log_history), "fills ended early"
+        return statistics.median(timer.seconds)
+
+    return train
 
 
-if __name__ == "__main__":
-    main()
+def run(args) -> None:
+    for name in ("maskgan_hf", "TRL")[: 1 + bool(find_spec("trl"))]:
+        worker = Worker(build, name)
+        print(f"{name}: {worker():.2f} s a step, {worker.megabytes:,.0f} MB", flush=True)

@@ -1,17 +1,19 @@
 """Everyday work at a usual size and at ten times that. Nothing should take much more than ten times as long."""
 
-import argparse
 import subprocess
+import sys
+import tempfile
 import time
 from itertools import islice
+from pathlib import Path
 
-from timing import machine
 from transformers import pipeline
 
-from maskgan_hf import train_tokenizer
+from maskgan_hf import MaskGANModel, augment, train_tokenizer
 from maskgan_hf.data.corpus import as_windows
 from maskgan_hf.data.files import read_texts
 from maskgan_hf.data.vocabulary import Vocabulary
+from maskgan_hf.evaluation.metrics import SelfBleu
 
 
 def seconds(work, *args, **kwargs) -> float:
@@ -20,13 +22,8 @@ def seconds(work, *args, **kwargs) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", help="At least 10,000 texts.")
-    parser.add_argument("--model", default="google-t5/t5-small")
-    args = parser.parse_args()
-
-    texts = list(islice(read_texts(args.file), 10_000))
+def run(args) -> None:
+    texts = list(islice(read_texts(args.train_file), 10_000))
     fill = pipeline("text-infilling", model=args.model)
     fill("A <blank> start.")
 
@@ -45,14 +42,28 @@ def main() -> None:
         "blanks in one prompt": (lambda n: fill("We saw it again last week, and it was <blank:1>. " * n), 16),
         "words in one blank": (lambda n: fill(f"The film begins <blank:{n}>.", num_beams=1), 40),
         "beams": (lambda n: fill("The acting was <blank:2>, so we left.", num_beams=n, num_return_sequences=n), 20),
+        "augment one text, words": (lambda n: augment([" ".join(" ".join(texts[:20]).split()[:n])], fill), 150),
+        "self-BLEU, samples": (lambda n: SelfBleu().compute(predictions=[text[:100] for text in texts[:n]]), 1000),
     }
-    print(machine())
-    for name, (run, size) in work.items():
-        print(f"{name}: {size:,} in {seconds(run, size):.2f} s, {10 * size:,} in {seconds(run, 10 * size):.2f} s")
-    for command in (["--help"], ["fill", "--model", args.model, "It was <blank>."]):
-        taken = seconds(subprocess.run, ["maskgan", *command], capture_output=True, check=True)
-        print(f"maskgan {command[0]}: {taken:.2f} s")
+    for name, (each, size) in work.items():
+        print(f"{name}: {size:,} in {seconds(each, size):.2f} s, {10 * size:,} in {seconds(each, 10 * size):.2f} s")
 
-
-if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        for width in (256, 1024):
+            MaskGANModel.from_backbone("lstm", train_tokenizer(texts[:200]), hidden_size=width).save_pretrained(folder)
+            size = Path(folder, "model.safetensors").stat().st_size / 2**20
+            print(
+                f"load a model of {size:.0f} MB and fill: {seconds(lambda: pipeline('text-infilling', folder)('A <blank:1t>')):.2f} s"
+            )
+        file = Path(folder, "texts.txt")
+        file.write_text("\n".join(" ".join(text.split()) for text in texts[:200]), encoding="utf-8")
+        train = ["train", "--train_file", file, "--max_steps", "2", "--output_dir"]
+        commands = {
+            "maskgan --help": ["maskgan", "--help"],
+            "maskgan fill": ["maskgan", "fill", "--model", args.model, "It was <blank>."],
+            "maskgan train, 2 steps": ["maskgan", *train, f"{folder}/a"],
+            "accelerate launch, 2 steps": ["accelerate", "launch", "-m", "maskgan_hf", *train, f"{folder}/b"],
+            "importing Transformers' pipelines": [sys.executable, "-c", "from transformers import pipeline"],
+        }
+        for name, command in commands.items():
+            print(f"{name}: {seconds(subprocess.run, command, capture_output=True, check=True):.2f} s", flush=True)

@@ -2,6 +2,9 @@
 
 import random
 import re
+import subprocess
+import sys
+import tempfile
 
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
@@ -43,17 +46,18 @@ def make_cases(path: str, count: int, seed: int) -> list[tuple[list[str], list[s
 def by_pipeline(name: str, counts: bool = False, **options):
     fill = pipeline("text-infilling", model=name, **options)
 
-    def run(cases):
+    def run(cases, batch_size: int = 32):
         prompts = []
         for kept, fills in cases:
             markers = [f"<blank:{len(text.split())}>" if counts else "<blank>" for text in fills]
             prompts.append("".join(text + marker for text, marker in zip(kept, [*markers, ""])))
-        return [([part["text"] for part in best["fills"]], best["sequence"]) for best, *_ in fill(prompts)]
+        results = fill(prompts, batch_size=batch_size)
+        return [([part["text"] for part in best["fills"]], best["sequence"]) for best, *_ in results]
 
     return run
 
 
-def by_generate(name: str, beams: int = 1, batch_size: int = 32):
+def by_generate(name: str, beams: int = 1):
     """T5 by hand, and done well: a row stops at the sentinel that ends its last blank."""
     tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name)
 
@@ -64,12 +68,40 @@ def by_generate(name: str, beams: int = 1, batch_size: int = 32):
         tokens = model.generate(**inputs, max_new_tokens=24, num_beams=beams, stopping_criteria=stop)
         return tokenizer.batch_decode(tokens)
 
-    def run(cases):
+    def run(cases, batch_size: int = 32):
         parts = [kept for kept, _ in cases]
         texts = [
             text for start in range(0, len(parts), batch_size) for text in complete(parts[start : start + batch_size])
         ]
         return list(map(read_fills, parts, texts))
+
+    return run
+
+
+def by_ctranslate2(name: str):
+    """In int8. Rows are grouped by their number of blanks, so that each stops at the sentinel that ends its last."""
+    import ctranslate2
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    with tempfile.TemporaryDirectory() as folder:
+        convert = ["-m", "ctranslate2.converters.transformers", "--model", name, "--quantization", "int8", "--force"]
+        subprocess.run([sys.executable, *convert, "--output_dir", folder], check=True, capture_output=True)
+        translator = ctranslate2.Translator(folder, compute_type="int8", intra_threads=torch.get_num_threads())
+
+    def run(cases, batch_size: int = 32):
+        texts = {}
+        for blanks in {len(fills) for _, fills in cases}:
+            rows = [row for row, (_, fills) in enumerate(cases) if len(fills) == blanks]
+            inputs = tokenizer([with_sentinels(cases[row][0]) for row in rows]).input_ids
+            results = translator.translate_batch(
+                list(map(tokenizer.convert_ids_to_tokens, inputs)),
+                max_batch_size=batch_size,
+                beam_size=1,
+                max_decoding_length=24,
+                end_token=[f"<extra_id_{blanks}>", tokenizer.eos_token],
+            )
+            texts |= zip(rows, (tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results))
+        return [read_fills(kept, texts[row]) for row, (kept, _) in enumerate(cases)]
 
     return run
 

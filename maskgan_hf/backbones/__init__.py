@@ -1,14 +1,18 @@
 """The only place that knows which family a model belongs to."""
 
 from .base import Backbone, State
+from .int8 import in_int8
 from .loading import build_backbone, check_model_name, load_backbone, pretrained_class, start_backbone
+from .t5 import store_for_filling
 
 __all__ = [
     "Backbone",
     "State",
     "build_backbone",
     "check_model_name",
+    "in_int8",
     "load_backbone",
     "pretrained_class",
     "start_backbone",
+    "store_for_filling",
 ]

@@ -1,6 +1,7 @@
 """The interface that every family of backbone meets."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol, Self
 
 import torch
@@ -34,9 +35,9 @@ class Backbone(nn.Module, ABC):
 
     layout: Layout
     description: str
-    name_or_path: str = ""  # where its weights, and so its tokenizer, came from
     # Whether the weights that it starts from know nothing of blanks.
     needs_training: bool = True
+    sharded: bool = False  # whether other processes hold parts of it, and so must call its layers just as often
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
@@ -65,6 +66,10 @@ class Backbone(nn.Module, ABC):
     def forward(self, state: Any, targets: Tensor, wanted: Tensor) -> Tensor:
         """[B, T] targets -> [B, T + 1, H]. Index t is the state before target t, and so after target t - 1."""
         return self.decode(state, F.pad(targets, (1, 0), value=self.config.start_id), wanted)
+
+    @abstractmethod
+    def add_tokens(self, names: Sequence[str], tokenizer: PreTrainedTokenizerBase) -> None:
+        """Add a token for each name at the end of the vocabulary."""
 
     def finish_init(self) -> None:
         """Runs after Transformers has initialised the weights."""
@@ -105,6 +110,13 @@ class Backbone(nn.Module, ABC):
             ]
         for module, name, rate in self._dropout_rates:
             setattr(module, name, rate if on else 0.0)
+
+
+def extend(table: nn.Embedding, rows: Tensor) -> None:
+    """With rows of noise mixed in, so that two names that read alike do not start as one token."""
+    noise = torch.randn(rows.shape, generator=torch.Generator().manual_seed(0)).to(rows)
+    table.weight = nn.Parameter(torch.cat([table.weight, rows + noise * table.weight.std() / 2]))
+    table.num_embeddings = len(table.weight)
 
 
 def lengths_through(wanted: Tensor) -> Tensor:

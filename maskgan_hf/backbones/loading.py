@@ -19,6 +19,7 @@ from transformers.utils import cached_file
 
 from ..configuration import BackboneConfig
 from ..data.vocabulary import special_ids, unknown_id
+from . import t5
 from .base import Backbone
 from .causal import CausalBackbone
 from .encoder_decoder import MODEL_TYPES, EncoderDecoderBackbone
@@ -38,7 +39,7 @@ def build_backbone(config: BackboneConfig, with_head: bool) -> Backbone:
         return LSTMBackbone(config, with_head)
     if config.family not in _PRETRAINED:
         raise ValueError(f"Unknown backbone family {config.family!r}. This release has lstm and {list(_PRETRAINED)}.")
-    return _PRETRAINED[config.family](config, with_head)
+    return _wrapper(config)(config, with_head)
 
 
 def check_model_name(name: str) -> None:
@@ -96,7 +97,12 @@ def start_backbone(
         body = AutoModel.from_config(deepcopy(model.config), dtype=model.dtype)
         body.load_state_dict(model.base_model.state_dict(), strict=False)
         model = body
-    return _PRETRAINED[config.family](config, with_head, model)
+    return _wrapper(config)(config, with_head, model)
+
+
+def _wrapper(config: BackboneConfig) -> type[PretrainedBackbone]:
+    is_t5 = (config.base_config or {}).get("model_type") in t5.MODEL_TYPES
+    return t5.T5Backbone if is_t5 else _PRETRAINED[config.family]
 
 
 def _family(config: PreTrainedConfig) -> str:

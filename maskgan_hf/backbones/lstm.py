@@ -1,5 +1,6 @@
 """The paper's LSTM encoder-decoder with attention, and a right-to-left look-ahead."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from ..configuration import BackboneConfig
 from ..data.layouts import InPlace
 from ..data.vocabulary import special_ids, unknown_id
-from .base import Backbone, lengths_through
+from .base import Backbone, extend, lengths_through
 from .kernels import linear
 from .recurrence import Cells, Stack
 
@@ -40,12 +41,14 @@ class LSTMBackbone(Backbone):
     training_defaults = {
         "lm_steps": 1500,
         "mle_steps": 1500,
-        "discriminator_steps": 300,
+        "discriminator_steps": 100,
         "adversarial_steps": 300,
         "per_device_train_batch_size": 64,
         "learning_rate": 2e-3,
-        "generator_learning_rate": 4e-5,
-        "discriminator_learning_rate": 5e-4,
+        "generator_learning_rate": 1e-4,
+        "discriminator_learning_rate": 2e-3,
+        "sharpness": 2.0,
+        "quality_samples": 1000,
         "weight_decay": 0.1,
     }
 
@@ -98,6 +101,11 @@ class LSTMBackbone(Backbone):
 
     def logits(self, hidden: Tensor) -> Tensor:
         return linear(hidden, self.embedding.weight, self.output_bias)
+
+    def add_tokens(self, names: Sequence[str], tokenizer: PreTrainedTokenizerBase) -> None:
+        extend(self.embedding, self.embedding.weight.new_zeros(len(names), self.config.hidden_size))
+        if hasattr(self, "output_bias"):
+            self.output_bias = nn.Parameter(F.pad(self.output_bias, (0, len(names))))
 
     def adopt_language_model(self) -> None:
         self.encoder.load_state_dict(self.decoder.state_dict())

@@ -1,6 +1,7 @@
 """What the families that wrap a Transformers model share: added tokens, LoRA and the key-value cache."""
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from inspect import signature
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from transformers import AutoConfig, AutoModel, DynamicCache, PreTrainedModel, P
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ..configuration import BackboneConfig
-from .base import Backbone, lengths_through
+from .base import Backbone, extend, lengths_through
 from .kernels import look_up_sparsely, use_fast_layers
 
 KeyValues = tuple[tuple[Tensor, Tensor], ...]  # one pair a layer, [B, heads, length, head size] each
@@ -36,6 +37,8 @@ class PretrainedBackbone(Backbone):
         "learning_rate": 3e-4,
         "generator_learning_rate": 1e-5,
         "discriminator_learning_rate": 1e-4,
+        "sharpness": 1.5,
+        "quality_samples": 256,
         "weight_decay": 0.01,
     }
 
@@ -45,7 +48,7 @@ class PretrainedBackbone(Backbone):
             settings = {**(config.base_config or {}), "dtype": torch.get_default_dtype()}
             model = (self.auto_class if with_head else AutoModel).from_config(AutoConfig.for_model(**settings))
         use_fast_layers(model)
-        self.model, self.name_or_path = model, model.name_or_path
+        self.model = model
         self.description = config.base_model or model.config.model_type
         table = model.get_input_embeddings().weight
         self.own_size, width = table.shape
@@ -70,7 +73,7 @@ class PretrainedBackbone(Backbone):
 
     def forward(self, state: Any, targets: Tensor, wanted: Tensor) -> Tensor:
         # A batch mixes short fills with a few long ones, and a CPU pays in full for the padding.
-        groups = _group_by_length(lengths_through(wanted)) if targets.device.type == "cpu" else []
+        groups = _group_by_length(lengths_through(wanted)) if targets.is_cpu and not self.sharded else []
         if len(groups) < 2:
             return super().forward(state, targets, wanted)
         parts = []
@@ -88,11 +91,7 @@ class PretrainedBackbone(Backbone):
     @torch.no_grad()
     def start_added_tokens(self, tokenizer: PreTrainedTokenizerBase) -> None:
         """A sentinel starts between an ellipsis and a letter of its own, and a hint as its number."""
-        table = self.model.get_input_embeddings().weight
-
-        def meaning(text: str) -> Tensor:
-            return table[tokenizer.encode(f" {text}", add_special_tokens=False)].mean(0)
-
+        table, meaning = self.model.get_input_embeddings().weight, partial(self._meaning, tokenizer)
         self.added.weight[:] = table.mean(0)
         starts = {token: meaning(str(words)) for words, token in enumerate(self.config.hint_ids, 1)}
         for index, token in enumerate(self.config.blank_ids):
@@ -102,6 +101,13 @@ class PretrainedBackbone(Backbone):
         for token, start in starts.items():
             if token >= self.own_size:
                 self.added.weight[token - self.own_size] = start
+
+    def add_tokens(self, names: Sequence[str], tokenizer: PreTrainedTokenizerBase) -> None:
+        extend(self.added, torch.stack([self._meaning(tokenizer, name) for name in names]))
+
+    def _meaning(self, tokenizer: PreTrainedTokenizerBase, text: str) -> Tensor:
+        tokens = tokenizer.encode(f" {text}", add_special_tokens=False)
+        return self.model.get_input_embeddings().weight[tokens or [0]].mean(0)
 
     def finish_init(self) -> None:
         if not self.config.lora_rank:

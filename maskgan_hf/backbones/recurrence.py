@@ -1,5 +1,6 @@
 """LSTM layers over rows of unequal length, which spend nothing on padding."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -32,8 +33,7 @@ class Stack(nn.Module):
         packed = pack_padded_sequence(places, lengths, batch_first=True, enforce_sorted=False)
         rows = packed.data // steps
         hidden, last = inputs.flatten(0, 1).index_select(0, packed.data), []
-        # Under bf16 autocast cuDNN's LSTM runs in fp16 with no loss scaling.
-        with torch.autocast(inputs.device.type, enabled=False):
+        with _precision(inputs):
             for index, layer in enumerate(self.layers):
                 run = _run_steps if inputs.device.type == "cpu" else _run_kernel
                 hidden, cell = run(
@@ -45,7 +45,7 @@ class Stack(nn.Module):
 
     def step(self, hidden: Tensor, cells: Cells) -> tuple[Tensor, Cells]:
         after = []
-        with torch.autocast(hidden.device.type, enabled=False):
+        with _precision(hidden):
             for layer, (h, c) in zip(self.layers, cells):
                 gates = linear(hidden, layer.weight_ih_l0, layer.bias_ih_l0)
                 hidden, c = _cell(gates.add_(linear(h, layer.weight_hh_l0, layer.bias_hh_l0)), c)
@@ -58,7 +58,14 @@ class Stack(nn.Module):
         return hidden * F.dropout(hidden.new_ones(size, hidden.shape[1]), self.dropout)[rows]
 
 
+def _precision(inputs: Tensor) -> AbstractContextManager[Any]:
+    """Under bf16 autocast, cuDNN's LSTM would run in fp16 with no loss scaling."""
+    return nullcontext() if inputs.is_cpu else torch.autocast(inputs.device.type, enabled=False)
+
+
 def _cell(gates: Tensor, c: Tensor | None) -> Cell:
+    if torch.is_autocast_enabled(gates.device.type):  # a cell adds up many small changes
+        gates = gates.float()
     write, keep, content, show = gates.chunk(4, 1)
     written = write.sigmoid() * content.tanh()
     c = written if c is None else torch.addcmul(written, keep.sigmoid(), c)
@@ -76,9 +83,11 @@ def _run_steps(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> tu
     sizes = inputs.batch_sizes.tolist()
     h, c = (state[inputs.sorted_indices] for state in start) if start else (None, None)
     hs, cs = [], []
-    for gates in F.linear(inputs.data, weight_ih, bias_ih + bias_hh).split(sizes):
+    from_inputs = F.linear(inputs.data, weight_ih, bias_ih + bias_hh)
+    recurrent = weight_hh.to(from_inputs.dtype).T  # once, where autocast would cast it at every step
+    for gates in from_inputs.split(sizes):
         if h is not None:
-            gates = torch.addmm(gates, h[: len(gates)], weight_hh.T)
+            gates = torch.addmm(gates, h[: len(gates)], recurrent)
         h, c = _cell(gates, None if c is None else c[: len(gates)])
         hs.append(h)
         cs.append(c)

@@ -5,31 +5,21 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from itertools import chain
 from pathlib import Path
 from queue import Queue
 from threading import Thread
 from typing import Any
 
-import torch
 from tqdm import tqdm
 
-from ..backbones import check_model_name
 from ..data.files import read_numbered_texts
-from ..infilling.options import FillOptions, check
-from ..infilling.pipeline import DEFAULT_MODEL, AutoModelForInfilling, TextInfillingPipeline
 from ..infilling.syntax import parse
 from . import display
+from .filling import EVERY_OPTION, add_pipeline_arguments, given_options, load_pipeline
 from .parsing import Parser
 
 _READ_AHEAD = 256
-_FLAG_TYPES: dict[Any, dict[str, Any]] = {
-    bool: {"action": argparse.BooleanOptionalAction},
-    float: {"type": float},
-    str | None: {},
-    list[str] | None: {"nargs": "+", "action": "extend"},
-}
 
 
 def main(argv: list[str]) -> None:
@@ -40,9 +30,7 @@ def main(argv: list[str]) -> None:
         parser.error("give prompts or --input, not both")
     if not (args.prompts or args.input) and (args.bad_words or args.candidates) and sys.stdin.isatty():
         parser.error("no prompt; put it before --bad_words and --candidates, which take every word after them")
-    options = check(
-        {option.name: value for option in fields(FillOptions) if (value := getattr(args, option.name)) is not None}
-    )
+    options = given_options(args, EVERY_OPTION)
 
     empty: set[str] = set()
 
@@ -63,14 +51,14 @@ def main(argv: list[str]) -> None:
     total = sum(1 for _ in rows()) if rereadable else None
     if total == 0:
         raise ValueError(f"{args.input} holds no prompt.")
-    fill = _load(args)
+    fill = load_pipeline(args)
     with tqdm(
         total=total, unit="prompt", delay=2, disable=None if total or not sys.stdin.isatty() else True
     ) as progress:
         for chunk in _as_available(rows()):
             for results in fill(chunk, **options):
                 if args.explain:
-                    results = [result | {"tokens": fill.explain(result)} for result in results]
+                    results = [result | {"tokens": fill.explain(result, args.label)} for result in results]
                 with progress.external_write_mode():
                     print(_format(results, args), flush=True)
                 progress.update()
@@ -84,16 +72,11 @@ def _parser() -> Parser:
     parser.add_argument(
         "prompts", nargs="*", metavar="PROMPT", help="Text with <blank>, <blank:3>, <blank:2-6> or <blank:3t>."
     )
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="A saved model or a T5 checkpoint: %(default)s.")
     parser.add_argument("--input", metavar="FILE", help="One prompt a row: text, CSV, TSV, JSON Lines or Parquet.")
-    parser.add_argument("--text_column", default="text", help="The column of --input that holds the prompts.")
-    parser.add_argument("--encoding", default="utf-8-sig", help="The encoding of --input or standard input: UTF-8.")
+    parser.add_file_arguments()
     parser.add_argument("--json", action="store_true", help="Print each prompt's results as one line of JSON.")
     parser.add_argument("--explain", action="store_true", help="Show what the networks make of each filled token.")
-    parser.add_argument("--device", help="Such as cpu or cuda:1. By default a GPU if there is one.")
-    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
-    for option in fields(FillOptions):
-        parser.add_argument(f"--{option.name}", **_FLAG_TYPES.get(option.type, {"type": int}), **option.metadata)
+    add_pipeline_arguments(parser, EVERY_OPTION)
     return parser
 
 
@@ -101,16 +84,6 @@ def _read(args: argparse.Namespace) -> Iterator[tuple[str, str]]:
     if args.prompts:
         return ((f"Prompt {number}", text) for number, text in enumerate(args.prompts, 1))
     return read_numbered_texts(args.input or "-", args.text_column, args.encoding)
-
-
-def _load(args: argparse.Namespace) -> Any:
-    check_model_name(args.model)
-    try:
-        torch.empty(0, device=args.device)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"Cannot use the device {args.device!r}: {error}") from error
-    model = AutoModelForInfilling.from_pretrained(args.model, dtype=args.dtype)
-    return TextInfillingPipeline(model, device=args.device)
 
 
 def _as_available(texts: Iterable[str]) -> Iterator[list[str]]:

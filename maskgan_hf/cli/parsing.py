@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, NoReturn
 
+import torch
 import yaml
 from transformers import HfArgumentParser
 
@@ -19,6 +20,10 @@ class Parser(HfArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. See {self.prog} --help.")
+
+    def add_file_arguments(self) -> None:
+        self.add_argument("--text_column", default="text", help="The column that holds the text.")
+        self.add_argument("--encoding", default="utf-8-sig", help="The input's encoding. The default reads UTF-8.")
 
     def refuse_unknown(self, unknown: list[str]) -> None:
         if unknown:
@@ -47,3 +52,10 @@ class Parser(HfArgumentParser):
             elif value is not None:
                 flags.append(f"--{key}={json.dumps(value) if isinstance(value, dict) else value}")
         return flags
+
+
+def check_device(device: str | None) -> None:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"Cannot use the device {device!r}: {error}") from error

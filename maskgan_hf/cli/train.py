@@ -14,6 +14,7 @@ def parse(argv: list[str]) -> tuple[DataArguments, ModelArguments, MaskGANTraini
         usage="maskgan train [recipe.yaml] (--train_file FILE | --dataset_name NAME) --output_dir OUT [flags]",
         description="Train a MaskGAN through every stage. Flags override the recipe.",
     )
+    parser.set_defaults(keep_best=True)
     if argv and not argv[0].startswith("-"):
         argv = parser.recipe_flags(argv[0]) + argv[1:]
     given, unknown = parser.parse_known_args(argv)

@@ -1,44 +1,83 @@
 """Corpora as Arrow datasets: texts from files or the Hub, and windows from texts."""
 
 import atexit
+import math
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
-from itertools import repeat
+from itertools import groupby, repeat, starmap
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 import datasets
 import pyarrow as pa
-from datasets import Dataset, IterableDataset
+from datasets import ClassLabel, Dataset, IterableDataset
 
-from .files import as_text, find_column
+from .files import Row, cell_label, cell_text, find_column
+from .layouts import NO_TOKEN
 from .vocabulary import Vocabulary
 from .windows import cut
 
-_CHUNK_CHARACTERS = 1_000_000
+_CHUNK_CHARACTERS, _CHUNK_ROWS = 1_000_000, 1_000
+
+T = TypeVar("T", bound=tuple[Any, ...])
 
 
-def store_texts(texts: Iterable[str], column: str) -> tuple[Dataset, int]:
-    """A dataset on disk with one column, and the number of empty rows left out of it."""
-    empty = 0
+class Labelling(NamedTuple):
+    column: str
+    token: Callable[[str], int]
 
-    def chunks() -> Iterator[list[str]]:
+
+def store_texts(rows: Iterable[tuple[str, Row]], column: str, label_column: str | None = None) -> tuple[Dataset, int]:
+    """The texts and labels of rows, in a dataset on disk, and the number of empty rows left out of it."""
+    empty, names = 0, [column, *filter(None, [label_column])]
+
+    def cells() -> Iterator[tuple[str, ...]]:
         nonlocal empty
-        for chunk in _chunks(texts):
-            kept = [text.encode(errors="replace").decode() for text in chunk if text.strip()]
-            empty += len(chunk) - len(kept)
-            yield kept
+        for place, row in rows:
+            text = cell_text(row, column, place).encode(errors="replace").decode()
+            if text.strip():
+                yield (text, cell_label(row, label_column, place)) if label_column else (text,)
+            else:
+                empty += 1
 
-    return _store(column, pa.large_string(), chunks()), empty
+    tables = (dict(zip(names, zip(*chunk))) for chunk in _chunks(cells()))
+    return _store(pa.schema(dict.fromkeys(names, pa.large_string())), tables), empty
 
 
-def column_texts(dataset: Dataset | IterableDataset, column: str, name: str) -> Iterator[str]:
-    batches = (batch[find_column(batch, column, name)] for batch in dataset.with_format(None).iter(1000))
-    cells = (cell for batch in batches for cell in batch)
-    return (as_text(cell, f"{name}, row {row}") for row, cell in enumerate(cells))
+def dataset_rows(rows: Any, name: str, column: str = "text") -> Iterator[tuple[str, Row]]:
+    """Each row of a dataset or a list, after the name of its place. A `ClassLabel` comes as its name."""
+    if isinstance(rows, str | Path | dict):
+        raise ValueError(f"Expected a Dataset or a list of texts, not a {type(rows).__name__}.")
+    classes = class_names(rows)
+    for number, row in enumerate(rows.with_format(None) if hasattr(rows, "with_format") else rows):
+        yield f"{name}, row {number}", with_class_names({column: row} if isinstance(row, str) else row, classes)
+
+
+def class_names(rows: Any) -> dict[str, list[str]]:
+    features = getattr(rows, "features", None) or {}
+    return {name: feature.names for name, feature in features.items() if isinstance(feature, ClassLabel)}
+
+
+def with_class_names(row: Row, classes: dict[str, list[str]]) -> Row:
+    named = {
+        name: names[row[name]] if row[name] is not None and row[name] >= 0 else None for name, names in classes.items()
+    }
+    return row | named
+
+
+def list_labels(rows: Any, column: str, known: Collection[str]) -> Collection[str]:
+    if not isinstance(rows, IterableDataset):
+        if isinstance(rows, Dataset):
+            rows = rows.select_columns(find_column(rows.column_names, column, "The dataset", "--label_column"))
+        cells = dataset_rows(rows, "The dataset")
+        return {cell_label(row, column, place) for place, row in cells}
+    if labels := class_names(rows).get(column) or known:
+        return labels
+    raise ValueError(f"A stream's labels cannot be listed. Make {column} a ClassLabel, or call model.add_labels first.")
 
 
 def as_windows(
@@ -50,50 +89,68 @@ def as_windows(
     separator: int | None,
     column: str,
     reserved: set[int],
+    labelling: Labelling | None = None,
 ) -> Dataset | IterableDataset:
-    """A dataset whose `input_ids` are windows. `rows` holds texts, or `input_ids`, which lose padding and
-    `reserved` tokens.
+    """A dataset whose `input_ids` are windows, each with its `label` token.
+
+    `rows` holds texts, or `input_ids`, which lose padding and `reserved` tokens.
     """
 
-    def windows(batch: dict[str, list[Any]]) -> dict[str, list[list[int]]]:
-        if "input_ids" in batch:
-            masks = batch.get("attention_mask") or repeat(repeat(1))
-            pairs = (zip(row, mask) for row, mask in zip(batch["input_ids"], masks))
-            rows = [[token for token, real in pair if real and token not in reserved] for pair in pairs]
-            return {"input_ids": [row[at : at + length] for row in rows for at in range(0, len(row), length)]}
-        texts = [as_text(cell, "A training row") for cell in batch[find_column(batch, column, "The dataset")]]
-        parts = (cut(chunk, vocabulary, length, windowing, separator) for chunk in _chunks(texts))
-        return {"input_ids": [window for part in parts for window in part]}
+    def content(place: str, row: Row) -> tuple[Any, int]:
+        label = labelling.token(cell_label(row, labelling.column, place)) if labelling else NO_TOKEN
+        if "input_ids" not in row:
+            return cell_text(row, column, place), label
+        pairs = zip(row["input_ids"], row.get("attention_mask") or repeat(1))
+        return [token for token, real in pairs if real and token not in reserved], label
 
-    if isinstance(rows, IterableDataset):
-        return rows.with_format(None).map(windows, batched=True, remove_columns=list(next(iter(rows))))
-    if not isinstance(rows, Dataset):
-        if isinstance(rows, str | Path | dict):
-            raise ValueError(f"Expected a Dataset or a list of texts, not a {type(rows).__name__}.")
-        rows = Dataset.from_list([{column: row} if isinstance(row, str) else row for row in rows])
-    batches = rows.with_format(None).iter(1000)
-    return _store("input_ids", pa.list_(pa.int32()), (windows(batch)["input_ids"] for batch in batches))
+    def windows(chunk: list[tuple[Any, int]]) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {"input_ids": [], "label": []}
+        for label, group in groupby(chunk, itemgetter(1)):  # no window lies across two labels
+            texts = [text for text, _ in group]
+            if isinstance(texts[0], str):
+                found["input_ids"] += cut(texts, vocabulary, length, windowing, separator)
+            else:
+                found["input_ids"] += [row[at : at + length] for row in texts for at in range(0, len(row), length)]
+            found["label"] += [label] * (len(found["input_ids"]) - len(found["label"]))
+        return found
+
+    if not isinstance(rows, IterableDataset):
+        chunks = _chunks(starmap(content, dataset_rows(rows, "The dataset", column)), _CHUNK_ROWS)
+        return _store(pa.schema({"input_ids": pa.list_(pa.int32()), "label": pa.int32()}), map(windows, chunks))
+    classes = class_names(rows)
+
+    def streamed(batch: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        each = (with_class_names(dict(zip(batch, cells)), classes) for cells in zip(*batch.values()))
+        return windows([content("A row of the stream", row) for row in each])
+
+    return rows.with_format(None).map(streamed, batched=True, remove_columns=list(next(iter(rows))))
 
 
-def _chunks(texts: Iterable[str]) -> Iterator[list[str]]:
+def _chunks(rows: Iterable[T], most: float = math.inf) -> Iterator[list[T]]:
+    """Rows whose first cells are texts, in lists of about a million characters, cut also after every `most` rows."""
     chunk, size = [], 0
-    for text in texts:
-        chunk.append(text)
-        size += len(text) + 1
-        if size >= _CHUNK_CHARACTERS:
+    for number, row in enumerate(rows, 1):
+        chunk.append(row)
+        size += len(row[0]) + 1
+        if size >= _CHUNK_CHARACTERS or number % most == 0:
             yield chunk
             chunk, size = [], 0
-    yield chunk
+    if chunk:
+        yield chunk
 
 
-def _store(name: str, kind: pa.DataType, chunks: Iterable[Sequence[Any]]) -> Dataset:
-    """Write a column to a file of this process's own and map it, so that memory is flat and no cache goes stale."""
-    path = str(_scratch() / f"{uuid4().hex}.arrow")
-    schema = pa.schema({name: kind})
+def _store(schema: pa.Schema, tables: Iterable[dict[str, Any]]) -> Dataset:
+    """Write to a file of this process's own and map it, so that memory is flat and no cache goes stale."""
+    path = scratch_file()
     with pa.ipc.new_stream(path, schema) as writer:
-        for chunk in chunks:
-            writer.write(pa.table({name: chunk}, schema=schema))
+        for table in tables:
+            writer.write(pa.table(table, schema=schema))
     return Dataset.from_file(path)
+
+
+def scratch_file() -> str:
+    """The name of an Arrow file that is deleted when the program ends."""
+    return str(_scratch() / f"{uuid4().hex}.arrow")
 
 
 @cache

@@ -10,8 +10,8 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ MAX_CHARACTERS = 10_000_000
 SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
 STANDARD_INPUT = Path("standard input")
 _HEADER_WITHIN = 30  # lines
+
+Row = dict[str, Any]
 
 
 def read_texts(path: str | Path, column: str = "text", encoding: str = "utf-8-sig") -> Iterator[str]:
@@ -28,22 +30,38 @@ def read_texts(path: str | Path, column: str = "text", encoding: str = "utf-8-si
 
 def read_numbered_texts(path: str | Path, column: str, encoding: str) -> Iterator[tuple[str, str]]:
     """Each text after the name of its place. The path `-` is standard input."""
+    return ((place, cell_text(row, column, place)) for place, row in read_rows(path, column, encoding, [column]))
+
+
+def read_rows(
+    path: str | Path, column: str, encoding: str, needed: Sequence[str] | None = None
+) -> Iterator[tuple[str, Row]]:
+    """Each row, with all its columns or at least those `needed`, after the name of its place. An empty one has none."""
     for file in [STANDARD_INPUT] if path == "-" else list_files(Path(path)):
-        suffix = _suffix(file)
-        rows: Iterable[tuple[int, object]]
+        suffix = file_kind(file)
+        rows: Iterable[tuple[int, Row]]
         if suffix in (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".bz2", ".xz", ".zst"):
             raise ValueError(f"{file}: {suffix} files are not read. Save or unpack it as one of {', '.join(SUFFIXES)}.")
         if suffix == ".parquet":
-            rows = enumerate(_parquet_cells(file, column), 1)
+            rows = enumerate(_parquet_rows(file, needed), 1)
         elif suffix in (".csv", ".tsv"):
-            rows = _table_cells(file, read_lines(file, encoding), column)
+            rows = _table_rows(file, read_lines(file, encoding), column, needed)
         elif suffix in (".jsonl", ".ndjson", ".json"):
-            rows = _json_cells(file, read_lines(file, encoding), column)
+            rows = _json_rows(file, read_lines(file, encoding), column)
         else:
-            rows = enumerate((line.rstrip("\r\n") for line in read_lines(file, encoding)), 1)
-        for line, cell in rows:
-            place = f"{file}, line {line}"
-            yield place, as_text(cell, place)
+            rows = enumerate(({column: line.rstrip("\r\n")} for line in read_lines(file, encoding)), 1)
+        yield from ((f"{file}, line {line}", row) for line, row in rows)
+
+
+def cell_text(row: Row, column: str, place: str) -> str:
+    return as_text(row[column if column in row else find_column(row, column, place)], place) if row else ""
+
+
+def cell_label(row: Row, column: str, place: str) -> str:
+    label = row[find_column(row, column, place, "--label_column")]
+    if not isinstance(label, str | int | float) or label != label or not str(label).strip():
+        raise ValueError(f"{place}: its {column} is {label!r:.40}. Each row needs one label: a string or a number.")
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
 
 
 def as_text(cell: object, place: str) -> str:
@@ -61,7 +79,7 @@ def list_files(path: Path) -> list[Path]:
         raise FileNotFoundError(f"{path} does not exist.")
     if not path.is_dir():
         return [path]
-    files = sorted(file for file in path.rglob("[!.]*") if file.is_file() and _suffix(file) in SUFFIXES)
+    files = sorted(file for file in path.rglob("[!.]*") if file.is_file() and file_kind(file) in SUFFIXES)
     if not files:
         raise ValueError(f"{path} holds no file that ends in one of {', '.join(SUFFIXES)}.")
     return files
@@ -86,14 +104,14 @@ def read_lines(file: Path, encoding: str) -> Iterator[str]:
         raise ValueError(f"{file} is not a whole gzip file: {error}.") from error
 
 
-def find_column(names: Iterable[str], column: str, place: object) -> str:
+def find_column(names: Iterable[str], column: str, place: object, flag: str = "--text_column") -> str:
     """The name that is `column`, give or take case and surrounding spaces."""
     names = list(names)
     matches = [name for name in names if name == column] or _like(names, column)
     if len(matches) > 1:
         raise ValueError(f"{place} has {len(matches)} columns named {column!r}. Rename all but one.")
     if not matches:
-        raise ValueError(f"{place} has no column {column!r}, only {names!r:.200}. Choose one with --text_column.")
+        raise ValueError(f"{place} has no column {column!r}, only {names!r:.200}. Choose one with {flag}.")
     return matches[0]
 
 
@@ -101,40 +119,49 @@ def _like(names: Iterable[str], column: str) -> list[str]:
     return [name for name in names if name.strip().casefold() == column.strip().casefold()]
 
 
-def _suffix(file: Path) -> str:
+def file_kind(file: Path) -> str:
     return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
-def _parquet_cells(file: Path, column: str) -> Iterator[object]:
+def _parquet_rows(file: Path, needed: Sequence[str] | None) -> Iterator[Row]:
     from pyarrow import ArrowInvalid, parquet
 
     try:
         table = parquet.ParquetFile(file)
     except ArrowInvalid as error:
         raise ValueError(f"{file} is not a whole Parquet file: {error}") from error
-    for batch in table.iter_batches(1000, columns=[find_column(table.schema_arrow.names, column, file)]):
-        yield from batch.column(0).to_pylist()
+    names = table.schema_arrow.names
+    alike = [_like(names, name) for name in needed or ()]
+    # With a column missing all are read, so that the error can list them.
+    for batch in table.iter_batches(1000, columns=list(chain(*alike)) if alike and all(alike) else names):
+        yield from batch.to_pylist()
 
 
-def _json_cells(file: Path, lines: Iterator[str], column: str) -> Iterator[tuple[int, object]]:
+def _json_rows(file: Path, lines: Iterator[str], column: str) -> Iterator[tuple[int, Row]]:
     for number, line in enumerate(lines, 1):
         try:
-            row = json.loads(line) if line.strip() else {column: ""}
+            row = json.loads(line) if line.strip() else {}
         except json.JSONDecodeError as error:
             raise ValueError(f"{file}, line {number}: {error.msg}. Each line must be one JSON object.") from error
         if not isinstance(row, dict):
             raise ValueError(
                 f'{file}, line {number}: each line must be one JSON object, such as {{"{column}": "..."}}.'
             )
-        yield number, row[column if column in row else find_column(row, column, f"{file}, line {number}")]
+        yield number, row
 
 
-def _table_cells(file: Path, lines: Iterator[str], column: str) -> Iterator[tuple[int, object]]:
+def _table_rows(
+    file: Path, lines: Iterator[str], column: str, needed: Sequence[str] | None
+) -> Iterator[tuple[int, Row]]:
     head = list(islice(lines, _HEADER_WITHIN))
     if not head:
         return
-    line, delimiter, header = _find_header(head, column, "\t,;|" if _suffix(file) == ".tsv" else ",;\t|")
+    line, delimiter, header = _find_header(head, column, "\t,;|" if file_kind(file) == ".tsv" else ",;\t|")
     index = header.index(find_column(header, column, file))
+    repeated = [name for name in header if name and header.count(name) > 1 and (not needed or _like(needed, name))]
+    if repeated:
+        raise ValueError(f"{file} has {len(repeated)} columns that share a name, {repeated[0]!r}. Rename all but one.")
+    names = [name or f"column {number}" for number, name in enumerate(header, 1)]
     skipped = line
     reader = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS + 1))
@@ -142,11 +169,11 @@ def _table_cells(file: Path, lines: Iterator[str], column: str) -> Iterator[tupl
     try:
         for row in reader:
             if not "".join(row).strip() or row == header:  # files joined end to end repeat their header
-                yield line + 1, ""
+                yield line + 1, {}
             elif len(row) <= index or "".join(row[len(header) :]).strip():
                 raise ValueError(f"{file}, line {line + 1} has {len(row)} cells and the header {len(header)}. {advice}")
             else:
-                yield line + 1, row[index]
+                yield line + 1, dict(zip(names, chain(row, repeat(""))))
             line = skipped + reader.line_num
     except csv.Error as error:
         raise ValueError(f"{file}, line {line + 1}: {error}. {advice}") from error

@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..configuration import NO_TOKEN as NO_TOKEN
 from ..configuration import BackboneConfig
-
-NO_TOKEN = -1
 
 
 class Example(NamedTuple):
@@ -21,6 +21,12 @@ class Example(NamedTuple):
     kept: Sequence[list[int]]
     fills: Sequence[list[int]]
     hints: Sequence[int]
+    label: int = NO_TOKEN
+
+    @property
+    def given(self) -> list[list[int]]:
+        """The kept runs as the networks read them: after the label's token, if there is one."""
+        return [[self.label] * (self.label != NO_TOKEN) + self.kept[0], *self.kept[1:]]
 
 
 class Slot(NamedTuple):
@@ -56,6 +62,15 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(tensor.to(device) for tensor in self))
 
+    def select(self, rows: Tensor) -> "Batch":
+        return Batch(*(tensor[rows] for tensor in self))
+
+    def fills(self) -> list[list[list[int]]]:
+        """The tokens of each fill of each row."""
+        written = self.blanks & (self.targets != self.closers)
+        rows = (groupby(zip(*row), itemgetter(1)) for row in zip(self.targets.tolist(), written.tolist()))
+        return [[[token for token, _ in run] for inside, run in row if inside] for row in rows]
+
 
 def pad(rows: Sequence[Sequence[int]], value: int = 0) -> Tensor:
     padded = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
@@ -81,6 +96,10 @@ class Layout(ABC):
 
     @abstractmethod
     def script(self, example: Example) -> Script: ...
+
+    @abstractmethod
+    def onward(self, batch: Batch) -> Tensor:
+        """[B, T], true from each row's first blank to the end of its targets."""
 
     def contexts(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
         context = pad([self.context(example) for example in examples], -1)
@@ -115,16 +134,19 @@ class InPlace(Layout):
         return self.config.window_length
 
     def context(self, example: Example) -> list[int]:
-        context = list(example.kept[0])
+        context = example.given[0]
         for fill, kept in zip(example.fills, example.kept[1:]):
             context += self.config.blank_ids[:1] * len(fill) + kept
         return context
 
     def script(self, example: Example) -> Script:
-        script: Script = [example.kept[0]]
+        script: Script = [example.given[0]]
         for fill, kept in zip(example.fills, example.kept[1:]):
             script += [Slot(NO_TOKEN, len(fill)), kept]
         return script
+
+    def onward(self, batch: Batch) -> Tensor:
+        return (batch.blanks.cumsum(1) > 0) & batch.context_mask
 
 
 @dataclass(frozen=True)
@@ -144,7 +166,7 @@ class Spans(Layout):
 
     def context(self, example: Example) -> list[int]:
         hint_ids = self.config.hint_ids
-        context = self.config.prefix_ids + example.kept[0]
+        context = self.config.prefix_ids + example.given[0]
         for sentinel, words, kept in zip(self.config.blank_ids, example.hints, example.kept[1:]):
             context += [sentinel, hint_ids[min(words, len(hint_ids)) - 1]] if words else [sentinel]
             context += kept
@@ -155,3 +177,6 @@ class Spans(Layout):
         for closer, (before, after) in zip(self.config.blank_ids[1:], pairwise(example.kept)):
             script += [before[max(len(before) - self.cue_length, 0) :], Slot(closer, 0, *after[:1])]
         return script
+
+    def onward(self, batch: Batch) -> Tensor:
+        return (batch.blanks.cumsum(1) > 0) & (batch.blanks.flip(1).cumsum(1).flip(1) > 0)

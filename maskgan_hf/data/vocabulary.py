@@ -63,6 +63,10 @@ class Vocabulary:
         self.cased = capitals > len(ordinary) / 50
         self.tokens_per_word = len(self.encode(_SAMPLE)) / len(_SAMPLE.split())
 
+    def check_fits(self, vocab_size: int) -> None:
+        if len(self.pieces) > vocab_size:
+            raise ValueError(f"The tokenizer has more tokens than the model's {vocab_size}. Use the model's own.")
+
     def encode(self, text: str, *, glued: bool = False) -> list[int]:
         """Tokens for `text`, with each run of whitespace as one space. `glued` text continues a word."""
         text = self._prepare(text, glued)

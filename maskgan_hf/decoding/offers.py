@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import TopKLogitsWarper, TopPLogitsWarper
+from transformers import TopPLogitsWarper
 
 from ..data.layouts import NO_TOKEN
 from .rules import Form, Progress, TokenMasks
 
 _NOISE_OFFSETS = 2**20
 _LAST_RESORT = 1e4
+_GROUP = 32
 
 
 class Strategy(NamedTuple):
@@ -49,22 +50,22 @@ class Offers(NamedTuple):
 
 def make_offers(logits: Tensor, rows: Sequence[Row], masks: TokenMasks, strategy: Strategy) -> list[Offers]:
     log_probs = logits.log_softmax(-1)
-    closable = [index for index, row in enumerate(rows) if row.closer != NO_TOKEN and row.form.complete(row.progress)]
-    scores = _constrain(_penalise(logits, log_probs, rows, strategy), rows, closable, masks, strategy)
+    closers = torch.tensor([[max(row.closer, 0)] for row in rows], device=logits.device)
+    closable = [row.closer != NO_TOKEN and row.form.complete(row.progress) for row in rows]
+    scores = _penalise(logits, log_probs, rows, strategy)
+    scores = _constrain(scores, rows, closers, closable, masks, strategy)
     randoms = [row.random for row in rows if row.random]
-    allowed_mass = scores.logsumexp(-1).tolist() if randoms else [0.0] * len(rows)
+    allowed_mass = _log_mass(scores).tolist() if randoms else [0.0] * len(rows)
     keys = _perturb(scores / strategy.temperature, randoms, strategy) if randoms else scores
 
-    def read(indices: list[int], tokens: Tensor) -> list[list[Offer]]:
-        place = torch.tensor(indices, device=tokens.device, dtype=torch.long)[:, None], tokens
-        columns = (column.tolist() for column in (keys[place], tokens, scores[place], log_probs[place]))
+    def read(part: slice, tokens: Tensor) -> list[list[Offer]]:
+        columns = (table[part].gather(1, tokens).tolist() for table in (keys, scores, log_probs))
         return [
             [
-                Offer(key, token, score / strategy.temperature, log_prob, allowed_mass[index] + log_prob - score)
-                for key, token, score, log_prob in zip(*row)
-                if key > -math.inf
+                Offer(key, token, score / strategy.temperature, log_prob, mass + log_prob - score)
+                for token, key, score, log_prob in zip(*row)
             ]
-            for index, *row in zip(indices, *columns)
+            for mass, *row in zip(allowed_mass[part], tokens.tolist(), *columns)
         ]
 
     def ranked(index: int, first: list[Offer]) -> Iterator[Offer]:
@@ -73,14 +74,39 @@ def make_offers(logits: Tensor, rows: Sequence[Row], masks: TokenMasks, strategy
         count, given = len(first), {offer.token for offer in first}
         while 0 < count == len(given) < keys.shape[1]:
             count = min(16 * count, keys.shape[1])
-            (more,) = read([index], keys[index].topk(count).indices[None])
+            more = _possible(*read(slice(index, index + 1), keys[index].topk(count).indices[None]))
             yield from (offer for offer in more if offer.token not in given)
             given |= {offer.token for offer in more}
 
-    firsts = read(list(range(len(rows))), keys.topk(min(strategy.beams + 2, keys.shape[1], 16)).indices)
-    closers = torch.tensor([rows[index].closer for index in closable], device=keys.device, dtype=torch.long)
-    closing = dict(zip(closable, read(closable, closers[:, None])))
-    return [Offers(ranked(index, first), closing.get(index, [])) for index, first in enumerate(firsts)]
+    firsts = read(slice(None), torch.cat([top_tokens(keys, min(strategy.beams + 2, 16)), closers], 1))
+    return [
+        Offers(ranked(index, _possible(first[:-1])), _possible(first[-1:]) if closable[index] else [])
+        for index, first in enumerate(firsts)
+    ]
+
+
+def top_tokens(keys: Tensor, count: int) -> Tensor:
+    """`keys.topk(count).indices`. That is slow on long rows, so it first rules out groups by their maxima."""
+    size, length = keys.shape
+    groups = length // _GROUP
+    if groups < 4 * count:
+        return keys.topk(min(count, length)).indices
+    # Group g holds the tokens g, g + groups and so on. The few past the last whole round are always looked at.
+    best = keys[:, : groups * _GROUP].view(size, _GROUP, groups).amax(1).topk(count, sorted=False).indices
+    starts = torch.arange(0, groups * _GROUP, groups, device=keys.device)
+    rest = torch.arange(groups * _GROUP, length, device=keys.device).expand(size, -1)
+    tokens = torch.cat([(best[:, :, None] + starts).flatten(1), rest], 1)
+    return tokens.gather(1, keys.gather(1, tokens).topk(count).indices)
+
+
+def _possible(offers: list[Offer]) -> list[Offer]:
+    return [offer for offer in offers if offer.key > -math.inf]
+
+
+def _log_mass(scores: Tensor) -> Tensor:
+    """`logsumexp` over the last dimension, by the fused softmax, which takes a fraction of the passes."""
+    mass = scores.amax(-1) - scores.log_softmax(-1).amax(-1)
+    return mass.nan_to_num(-math.inf, neginf=-math.inf)
 
 
 def _penalise(logits: Tensor, log_probs: Tensor, rows: Sequence[Row], strategy: Strategy) -> Tensor:
@@ -96,16 +122,18 @@ def _penalise(logits: Tensor, log_probs: Tensor, rows: Sequence[Row], strategy: 
 
 
 def _constrain(
-    scores: Tensor, rows: Sequence[Row], closable: list[int], masks: TokenMasks, strategy: Strategy
+    scores: Tensor, rows: Sequence[Row], closers: Tensor, closable: list[bool], masks: TokenMasks, strategy: Strategy
 ) -> Tensor:
-    forbidden = torch.stack([masks.forbidden(row.form, row.progress) for row in rows])
-    allowed = scores.masked_fill(forbidden, -math.inf)
-    closers = [rows[index].closer for index in closable]
-    allowed[closable, closers] = scores[closable, closers]
-    for index, closer in zip(closable, closers):
-        # On the last word, wanting another word is a vote to stop, not a vote to make this one longer.
-        if strategy.beams == 1 and rows[index].progress.words == rows[index].form.max_words:
-            allowed[index, closer] = scores[index].masked_fill(~forbidden[index], -math.inf).logsumexp(0)
+    penalties = [masks.penalties(row.form, row.progress) for row in rows]
+    allowed = torch.stack(penalties).add_(scores)
+    if any(closable):
+        may_close = torch.tensor(closable, device=scores.device)[:, None]
+        allowed.scatter_(1, closers, scores.gather(1, closers).where(may_close, allowed.gather(1, closers)))
+    # On the last word, wanting another word is a vote to stop, not a vote to make this one longer.
+    last = [at for at, row in enumerate(rows) if closable[at] and row.progress.words == row.form.max_words]
+    if last and strategy.beams == 1:
+        forbidden = torch.stack([scores[at].where(penalties[at] < 0, -math.inf) for at in last])
+        allowed[last, closers[last, 0]] = _log_mass(forbidden)
     return allowed
 
 
@@ -113,13 +141,15 @@ def _perturb(scores: Tensor, randoms: Sequence[Random], strategy: Strategy) -> T
     """Add Gumbel noise, so that the largest key is a sample and the next is a sample of what remains."""
     kept = scores
     if strategy.top_k:
-        kept = TopKLogitsWarper(strategy.top_k)(None, kept)
+        tokens = top_tokens(scores, strategy.top_k)
+        kept = torch.full_like(scores, -math.inf).scatter_(1, tokens, scores.gather(1, tokens))
     if strategy.top_p < 1:
         kept = TopPLogitsWarper(strategy.top_p)(None, kept)
     offsets = [random.randrange(_NOISE_OFFSETS) for random in randoms]
-    noise = _gumbel_table(scores.shape[1], scores.device).unfold(0, scores.shape[1], 1)[offsets]
+    table = _gumbel_table(scores.shape[1], scores.device)
+    noise = torch.stack([table[offset : offset + scores.shape[1]] for offset in offsets])
     # What top-k and top-p cut is still there, far behind, for when the wording rules refuse all that they kept.
-    return torch.maximum(kept + noise, scores - _LAST_RESORT)
+    return torch.maximum(noise.add_(kept), scores - _LAST_RESORT)
 
 
 @cache

@@ -10,12 +10,15 @@ from ..data.layouts import NO_TOKEN, Batch
 from .loop import Move, decode
 
 
-def sample_fills(generator: Any, state: Any, batch: Batch, noise: Tensor | None = None) -> tuple[Batch, Tensor, Tensor]:
+def sample_fills(
+    generator: Any, state: Any, batch: Batch, noise: Tensor | None = None, temperature: float = 1.0
+) -> tuple[Batch, Tensor, Tensor]:
     """The batch with sampled fills, the [B, T] blanks that were a free choice, and the [B, T] entropy at those.
 
     `noise` [B, T + window_length] holds one uniform number for each row and step. It is random if left out.
     """
-    rollout = _Rollout(batch, generator.backbone.layout.chooses_length, generator.config.window_length, noise)
+    open_ended = generator.backbone.layout.chooses_length
+    rollout = _Rollout(batch, open_ended, generator.config.window_length, noise, temperature)
     switch = generator.backbone.checkpointing
     if switch:
         generator.eval()
@@ -44,7 +47,7 @@ class _Rollout:
     may add up to `limit` tokens, the length of a whole window, so any length that is real can also be sampled.
     """
 
-    def __init__(self, batch: Batch, open_ended: bool, limit: int, noise: Tensor | None) -> None:
+    def __init__(self, batch: Batch, open_ended: bool, limit: int, noise: Tensor | None, temperature: float) -> None:
         size, device = len(batch.targets), batch.targets.device
         hidden = batch.blanks & (batch.targets != batch.closers)
         self.script, self.slots, self.after = batch.targets.masked_fill(hidden, 0), batch.blanks, batch.following
@@ -53,7 +56,7 @@ class _Rollout:
             parts = self.script, batch.blanks & ~hidden, self.after
             self.script, self.slots, self.after = (part.gather(1, order) for part in parts)
         self.slots_left = F.pad(self.slots.flip(1).cumsum(1).flip(1), (0, 1))
-        self.open_ended, self.limit = open_ended, limit
+        self.open_ended, self.limit, self.temperature = open_ended, limit, temperature
 
         targets = F.pad(batch.targets * 0 if open_ended else self.script, (0, limit))
         flags = torch.zeros_like(targets, dtype=torch.bool)
@@ -73,7 +76,7 @@ class _Rollout:
         return self._move(None, F.pad(given, (1, 0), value=token))
 
     def advance(self, logits: Tensor) -> Move | None:
-        probabilities = logits.softmax(-1)
+        probabilities = (logits if self.temperature == 1 else logits.div_(self.temperature)).softmax(-1)
         tokens, entropy = self.entry.clone(), torch.zeros_like(self.entry, dtype=torch.float32)
         tokens[self.choosing] = draw(probabilities, self.noise[self.rows[self.choosing], self.step])
         entropy[self.choosing] = -probabilities.clamp(min=1e-30).log_().mul_(probabilities).sum(-1)

@@ -64,7 +64,8 @@ class Form(NamedTuple):
                 last, has_letter = Last.SPACE, has_letter and not self.letter_in_each_word
                 marks *= not self.letter_in_each_word
                 continue
-            if not self._may_write(character, last, first_letter=words < 2 and not has_letter):
+            in_first_word = words + (last is Last.SPACE and self.letter_in_each_word) < 2
+            if not self._may_write(character, last, first_letter=in_first_word and not has_letter):
                 return None
             words += last in (Last.NOTHING, Last.SPACE)
             last, has_letter = Last.STOP if character in STOPS else Last.OTHER, has_letter or character.isalnum()
@@ -109,14 +110,14 @@ class TokenMasks:
         number = {shape: index for index, shape in enumerate(self._shapes)}
         self._shape_of = torch.tensor([number[shape] for shape in shapes] + [0] * (size - len(shapes)), device=device)
         self._by_progress = lru_cache(4096)(self._compute)
-        self._by_shapes = lru_cache(256)(lambda banned: torch.tensor(banned, device=device)[self._shape_of])
+        self._by_shapes = lru_cache(128)(lambda allowed: torch.tensor(allowed, device=device).log()[self._shape_of])
 
-    def forbidden(self, form: Form, progress: Progress) -> Tensor:
-        """[V] booleans. Shared between callers, so not to be changed."""
+    def penalties(self, form: Form, progress: Progress) -> Tensor:
+        """[V], 0 for a token that may come next and otherwise minus infinity. Shared, so not to be changed."""
         return self._by_progress(form, progress._replace(pending=progress.pending.translate(_BYTE_SHAPES)))
 
     def _compute(self, form: Form, progress: Progress) -> Tensor:
-        return self._by_shapes(tuple(form.after(progress, shape) is None for shape in self._shapes))
+        return self._by_shapes(tuple(form.after(progress, shape) is not None for shape in self._shapes))
 
 
 # Every sequence of these stand-ins for lead and continuation bytes is a letter.

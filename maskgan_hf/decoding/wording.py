@@ -26,6 +26,7 @@ class Wording(NamedTuple):
     eager: bool = True
     follows_fill: bool = False  # `before` reaches back to the last blank, whose fill is then nearby too
     begun: str = ""  # the end of what earlier windows wrote into this same blank
+    old: str | None = None  # the letters of what stood here, if the fill must differ from that
 
     @classmethod
     def between(cls, before: str, after: str, banned: regex.Pattern | None, eager: bool, begun: str) -> Self:
@@ -33,6 +34,9 @@ class Wording(NamedTuple):
         right = _SENTENCE_END.split(after[:_NEARBY_CHARACTERS])[0] if not after[:1].isalnum() else ""
         # Punctuation between the blank and the next word stays as an empty word, which nothing equals.
         return cls(banned, _words(left), _words(right), eager, bool(left) and left == before, begun)
+
+    def other_than(self, text: str) -> Self:
+        return self._replace(old=_letters(text))
 
     def after_fill(self, text: str) -> Self:
         return self._replace(before=_words(text) + self.before) if self.follows_fill else self
@@ -44,6 +48,8 @@ class Wording(NamedTuple):
         if self.banned and self.banned.search(self.begun + text.lstrip()):
             return False
         if self.eager and _LOOP.search(text[-60:]):
+            return False
+        if self.old is not None and (last_word or finished) and _letters(text) == self.old:
             return False
         words = _words(text)
         if not words or not words[-1]:
@@ -62,10 +68,15 @@ class Wording(NamedTuple):
 def ban(phrases: Sequence[str], anywhere: Sequence[str]) -> regex.Pattern | None:
     """Matches any of the phrases as whole words, and the other strings even inside words, in any case."""
     patterns = list(map(regex.escape, anywhere))
-    for phrase in (" ".join(phrase.split()) for phrase in phrases):
+    for phrase in map(str.strip, phrases):
         before, after = (regex.match(_LETTER, edge, regex.V1) for edge in (phrase[0], phrase[-1]))
-        patterns.append(f"(?<!{_LETTER})" * bool(before) + regex.escape(phrase) + f"(?!{_LETTER})" * bool(after))
+        spelled = r"\s+".join(map(regex.escape, phrase.split()))
+        patterns.append(f"(?<!{_LETTER})" * bool(before) + spelled + f"(?!{_LETTER})" * bool(after))
     return regex.compile("|".join(patterns), regex.V1 | regex.IGNORECASE) if patterns else None
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold())) or text.strip()
 
 
 def _words(text: str) -> Words:

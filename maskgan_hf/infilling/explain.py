@@ -14,12 +14,12 @@ _VERDICTS = ("discriminator", "reward", "return", "baseline", "advantage")
 _WINDOWS_AT_ONCE = 32
 
 
-def explain(filler: Filler, completed: str | Mapping[str, Any]) -> list[dict[str, Any]]:
+def explain(filler: Filler, completed: str | Mapping[str, Any], label: int) -> list[dict[str, Any]]:
     """See `TextInfillingPipeline.explain`."""
     prompt, owners = _in_parts(filler, parse(_as_spans(completed)))
     texts = [blank.text or "" for blank in prompt.blanks]
     spans = prompt.splice(texts)[1]
-    plan = filler.windower.plan(prompt)
+    plan = filler.windower.plan(prompt)._replace(label=label)
     rows = []
     for first in range(0, len(plan.windows), _WINDOWS_AT_ONCE):
         windows = plan.windows[first : first + _WINDOWS_AT_ONCE]
@@ -79,8 +79,9 @@ def _figures(filler: Filler, examples: list[Example]) -> Iterator[dict[str, floa
     batch = filler.layout.batch(examples).to(filler.generator.device)
     columns = {"probability": filler.generator(*batch).log_prob.exp()}
     if filler.has_discriminator:
-        judged = filler.model.discriminator(*batch[:4])
-        logits, rewards, returns, values = filler.model.verdict(judged.logits, judged.states_before, batch.blanks)
+        judged = filler.model.judged(batch)
+        output = filler.model.discriminator(*batch[:3], judged)
+        logits, rewards, returns, values = filler.model.verdict(output.logits, output.states_before, judged)
         columns |= zip(_VERDICTS, (logits.sigmoid(), rewards, returns, values, objectives.advantages(returns, values)))
     for row in zip(*(column[batch.blanks].tolist() for column in columns.values())):
         yield dict.fromkeys(("probability", *_VERDICTS)) | dict(zip(columns, row))

@@ -10,11 +10,9 @@ from random import Random
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 from transformers import PreTrainedTokenizerBase
 
-from ..data.layouts import Batch, Example
+from ..data.layouts import NO_TOKEN, Batch, Example
 from ..data.vocabulary import Vocabulary
 from ..decoding.offers import Strategy
 from ..decoding.rules import TokenMasks
@@ -33,6 +31,11 @@ _PER_WORD = 0.75
 
 T = TypeVar("T")
 _log_score = attrgetter("log_score")
+
+
+class Request(NamedTuple):
+    prompt: Prompt
+    label: int = NO_TOKEN
 
 
 class Draft(NamedTuple):
@@ -71,8 +74,7 @@ class Filler:
         self.generator = model.generator if isinstance(model, MaskGANModel) else model
         self.layout = self.generator.backbone.layout
         self.vocabulary = Vocabulary(tokenizer)
-        if len(self.vocabulary.pieces) > self.generator.config.vocab_size:
-            raise ValueError("The tokenizer has more tokens than the model. Use the one that was saved with it.")
+        self.vocabulary.check_fits(self.generator.config.vocab_size)
         self.windower = Windower(self.vocabulary, self.layout)
         self.masks = TokenMasks(self.vocabulary, self.generator.config.vocab_size, self.generator.device)
 
@@ -80,9 +82,10 @@ class Filler:
     def has_discriminator(self) -> bool:
         return isinstance(self.model, MaskGANModel) and self.model.discriminator.config.trained
 
-    def fill(self, prompts: Sequence[Prompt], options: FillOptions) -> list[list[dict[str, Any]]]:
+    def fill(self, requests: Sequence[Request], options: FillOptions) -> list[list[dict[str, Any]]]:
         """The results of each prompt, best first. A prompt whose rules cannot be met has none."""
-        plans = [self._plan(prompt, options) for prompt in prompts]
+        prompts = [request.prompt for request in requests]
+        plans = [self._plan(prompt, options)._replace(label=label) for prompt, label in requests]
         seeds = [_seed(prompt, options) for prompt in prompts]
         wanted, independent = options.num_return_sequences, options.do_sample and options.num_beams == 1
         step = self._rank if options.candidates else self._sample if independent else self._search
@@ -160,7 +163,7 @@ class Filler:
         shaping = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p", "repetition_penalty")}
         strategy = Strategy(options.num_beams, keep, **shaping)
         most_jobs = max(max(options.batch_size, 8) * _ROWS_PER_WINDOW // options.num_beams, 1)
-        groups = sorted(groups, key=lambda jobs: sum(map(len, jobs[0].example.kept)))
+        groups = sorted(groups, key=lambda jobs: (len(jobs[0].rules), sum(map(len, jobs[0].example.kept))))
         for windows in _chunks(groups, options.batch_size):
             for jobs in _chunks(list(chain(*windows)), most_jobs):
                 search(self.generator, self.vocabulary, self.masks, jobs, strategy)
@@ -191,8 +194,7 @@ class Filler:
         return [[part.sum().item() for part in row.split(size)] for row, size in zip(rows, sizes)]
 
     def _realness(self, examples: list[Example], batch: Batch) -> list[tuple[float, int]]:
-        log_d: Tensor = F.logsigmoid(self.model.discriminator(*batch[:4]).logits).where(batch.blanks, 0.0)
-        return list(zip(log_d.sum(1).tolist(), batch.blanks.sum(1).tolist()))
+        return list(zip(*(column.tolist() for column in self.model.realness(batch))))
 
 
 def _chunks(items: list[T], size: int) -> Iterator[list[T]]:

@@ -64,7 +64,7 @@ class JobMaker:
         if lengths is not None:
             rules = [(form._replace(min_tokens=n, max_tokens=n), wording) for (form, wording), n in zip(rules, lengths)]
         fills = [[0] * length for length in lengths or [0] * len(rules)]
-        return Job(Example(window.kept, fills, hints), rules, random and _fork(random))
+        return Job(Example(window.kept, fills, hints, window.label), rules, random and _fork(random))
 
     def _rules(self, window: Window) -> list[tuple[Form, Wording]]:
         rules = []
@@ -90,7 +90,8 @@ class JobMaker:
                 word_cost=1 if self.vocabulary.space_leads else 2,
             )
             begun = "" if index else window.begun
-            rules.append((form, Wording.between(before, after, self.banned, self.vocabulary.space_leads, begun)))
+            wording = Wording.between(before, after, self.banned, self.vocabulary.space_leads, begun)
+            rules.append((form, wording.other_than(blank.text) if self.options.must_change and blank.text else wording))
         return rules
 
     def _cap(self, blank: Blank, joint: int) -> int:

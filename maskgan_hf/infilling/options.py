@@ -28,6 +28,8 @@ class FillOptions:
     bad_words: list[str] | None = setting(None, "Words or phrases that no fill may hold, in any case.")
     candidates: list[str] | None = setting(None, "Rank these phrases as fills, and generate nothing.")
     blank_pattern: str | None = setting(None, "A regular expression that marks blanks in place of <blank>.")
+    label: str | None = setting(None, "Write text of this label. The model must have been trained with label_column.")
+    must_change: bool = setting(False, "Refill each span with something other than what it holds.")
     batch_size: int = setting(32, "Windows decoded together.")
 
     @classmethod
@@ -71,7 +73,8 @@ _PHRASES = (
 )
 _RULES: dict[str, tuple[Any, Any, str]] = {
     **dict.fromkeys(("num_return_sequences", "num_beams", "num_candidates", "max_new_tokens"), _COUNT),
-    "do_sample": (bool, lambda _: True, "True or False"),
+    **dict.fromkeys(("do_sample", "must_change"), (bool, lambda _: True, "True or False")),
+    "label": ((str, Integral), lambda _: True, "a string or a whole number"),
     "temperature": (*_POSITIVE[:2], "a number above 0; for no randomness, pass do_sample=False"),
     "repetition_penalty": _POSITIVE,
     "top_k": (Integral, lambda n: n >= 0, "a whole number, or 0 for no limit"),
@@ -106,5 +109,6 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
                 raise ValueError(f"{name} is {value!r:.60}; it must be {expected}.")
         except re.error as error:
             raise ValueError(f"{name} {value!r} is not {expected}: {error}.") from error
-        checked[name] = {Integral: int, Real: float, _PHRASES[0]: list}.get(kind, lambda same: same)(value)
+        plain: dict[Any, Any] = {Integral: int, Real: float, _PHRASES[0]: list, (str, Integral): str}
+        checked[name] = plain[kind](value) if kind in plain else value
     return checked

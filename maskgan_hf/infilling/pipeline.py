@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoTokenizer, Pipeline, PreTrainedModel
+from transformers import AutoConfig, AutoModel, Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from ..backbones import pretrained_class
+from ..backbones import in_int8, pretrained_class, store_for_filling
 from ..modeling import MaskGANModel
-from ..networks import MaskGANGenerator, MaskGANPreTrainedModel
+from ..networks import MaskGANGenerator
+from ..saving import MaskGANPreTrainedModel, tokenizer_of
 from .explain import explain
-from .filler import Filler
+from .filler import Filler, Request
 from .options import FillOptions, check
-from .syntax import Prompt, parse
+from .syntax import parse
 
 TASK = "text-infilling"
 DEFAULT_MODEL = "google-t5/t5-base"
@@ -37,17 +38,15 @@ class TextInfillingPipeline(Pipeline):
     ```
     """
 
-    _load_tokenizer = True
+    _load_tokenizer = None  # optional, since a model that was made in this process knows its own
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
 
-    def __init__(self, model: PreTrainedModel, tokenizer: Any = None, **kwargs: Any) -> None:
-        if tokenizer is None:
-            if not model.name_or_path:
-                raise ValueError("Pass the model's tokenizer too: pipeline(..., tokenizer=tokenizer).")
-            tokenizer = AutoTokenizer.from_pretrained(model.name_or_path)
+    def __init__(self, model: PreTrainedModel, tokenizer: Any = None, int8: bool = False, **kwargs: Any) -> None:
+        if tokenizer is None and (tokenizer := tokenizer_of(model)) is None:
+            raise ValueError("Pass the model's tokenizer too: pipeline(..., tokenizer=tokenizer).")
         setup = {name: kwargs.pop(name) for name in _SETUP if name in kwargs}
-        super().__init__(_as_filling_model(model, tokenizer), tokenizer, **{"task": TASK, **setup})
-        self.filler = Filler(self.model, tokenizer)
+        super().__init__(as_filling_model(model, tokenizer), tokenizer, **{"task": TASK, **setup})
+        self.filler = Filler(in_int8(self.model) if int8 else self.model, tokenizer)
         self._given = check(kwargs)
         self._options({})
 
@@ -66,22 +65,31 @@ class TextInfillingPipeline(Pipeline):
         # Parse them all first, so that a bad row is reported before any work is done.
         return list(self._stream(iter(list(prompts)), options, first_chunk=len(inputs)))
 
-    def explain(self, completed: str | Mapping[str, Any]) -> list[dict[str, Any]]:
+    def attempt(self, requests: list[Request], **kwargs: Any) -> list[Results]:
+        """As a call on prompts that are already parsed, except that one whose rules cannot be met has no result."""
+        return self._forward(requests, self._options(kwargs))
+
+    def explain(self, completed: str | Mapping[str, Any], label: str | int | None = None) -> list[dict[str, Any]]:
         """A row for each token of the fills in a result, of the spans in `{"text", "spans"}`, or of a whole text.
 
         It has the generator's `probability` and, if there is a discriminator, its `discriminator` verdict and the
         `reward`, `return`, `baseline` and `advantage` that training would assign. Without one those are None.
         """
         with self._running():
-            return explain(self.filler, completed)
+            label = self._options({"label": label} if label is not None else {}).label
+            return explain(self.filler, completed, self.filler.generator.config.label_id(label))
 
-    def preprocess(self, inputs: Any, options: FillOptions, row: int = 0) -> Prompt:
+    def preprocess(self, inputs: Any, options: FillOptions, row: int = 0) -> Request:
+        config = self.filler.generator.config
+        # A dataset may have a label column that means nothing to this model.
+        own = inputs.get("label") if isinstance(inputs, Mapping) and config.label_ids else None
         try:
-            return parse(inputs, None if options.blank_pattern is None else re.compile(options.blank_pattern))
+            prompt = parse(inputs, None if options.blank_pattern is None else re.compile(options.blank_pattern))
+            return Request(prompt, config.label_id(own if options.label is None else options.label))
         except ValueError as error:
             raise ValueError(f"Row {row}: {error}") from None
 
-    def _forward(self, prompts: list[Prompt], options: FillOptions) -> list[Results]:
+    def _forward(self, prompts: list[Request], options: FillOptions) -> list[Results]:
         with self._running():
             return self.filler.fill(prompts, options)
 
@@ -96,7 +104,7 @@ class TextInfillingPipeline(Pipeline):
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
         """The options that this pipeline was made with become the saved model's defaults."""
         # The inherited method would mark the folder as needing `trust_remote_code`.
-        config = self.filler.generator.config
+        config = (self.model.generator if isinstance(self.model, MaskGANModel) else self.model).config
         before, options = config.fill_defaults, self._options({})
         names = (before.keys() | self._given.keys() | {"do_sample"}) - {"batch_size"}
         values = {name: getattr(options, name) for name in sorted(names)}
@@ -112,6 +120,7 @@ class TextInfillingPipeline(Pipeline):
 
     def _options(self, given: dict[str, Any]) -> FillOptions:
         options = FillOptions.resolve(self.filler.generator.config.fill_defaults, self._given | given)
+        self.filler.generator.config.label_id(options.label)
         if options.num_candidates > 1 and not self.filler.has_discriminator:
             raise ValueError(
                 "num_candidates needs a trained discriminator, and this model has none. "
@@ -120,11 +129,11 @@ class TextInfillingPipeline(Pipeline):
         return options
 
     def _running(self) -> Any:
-        if self.model.training:
-            self.model.eval()
+        if self.filler.model.training:
+            self.filler.model.eval()
         return torch.inference_mode()
 
-    def _stream(self, prompts: Iterator[Prompt], options: FillOptions, first_chunk: int) -> Iterator[Results]:
+    def _stream(self, prompts: Iterator[Request], options: FillOptions, first_chunk: int) -> Iterator[Results]:
         """Chunks grow from `first_chunk`, so a stream answers at once and then runs at full speed."""
         row, most = 0, options.batch_size * _SORTED_BATCHES
         size = max(min(first_chunk, most), 1)
@@ -150,7 +159,7 @@ def _is_dataset(inputs: Any) -> bool:
     return isinstance(inputs, torch.utils.data.Dataset) or hasattr(inputs, "column_names")
 
 
-def _as_filling_model(model: PreTrainedModel, tokenizer: Any) -> MaskGANModel | MaskGANGenerator:
+def as_filling_model(model: PreTrainedModel, tokenizer: Any) -> MaskGANModel | MaskGANGenerator:
     if isinstance(model, MaskGANModel | MaskGANGenerator):
         return model
     if isinstance(model, MaskGANPreTrainedModel):
@@ -173,9 +182,10 @@ class AutoModelForInfilling:
     @staticmethod
     def from_pretrained(name: str, **kwargs: Any) -> PreTrainedModel:
         config = kwargs.pop("config", None) or AutoConfig.from_pretrained(name)
-        return (AutoModel if config.model_type.startswith("maskgan") else pretrained_class(config)).from_pretrained(
-            name, **kwargs
-        )
+        auto_class = AutoModel if config.model_type.startswith("maskgan") else pretrained_class(config)
+        model = auto_class.from_pretrained(name, **kwargs)
+        store_for_filling(model)
+        return model
 
 
 def register() -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from ..data.layouts import Example, Layout
+from ..data.layouts import NO_TOKEN, Example, Layout
 from ..data.vocabulary import WORD_CHARACTER, Vocabulary
 from .syntax import Blank, Prompt
 
@@ -24,6 +24,7 @@ class Plan(NamedTuple):
     owners: list[int]  # the prompt's blank that each part belongs to
     windows: list[range]  # of parts, in reading order
     margins: list[tuple[str, str]]  # the spaces that each blank's fill must bring, where the prompt has none
+    label: int = NO_TOKEN
 
     def gather(self) -> list[range]:
         """The parts of each of the prompt's blanks."""
@@ -37,6 +38,7 @@ class Window(NamedTuple):
     leads: list[bool]  # whether each fill's first token carries the space before it
     starts_text: bool
     begun: str  # the earlier parts of its first blank, if that was too long for one window
+    label: int
 
 
 class Windower:
@@ -86,14 +88,14 @@ class Windower:
         kept[-1] = self._first(kept[-1], room - len(kept[0]))
         continues = parts.start and plan.owners[parts.start] == plan.owners[parts.start - 1]
         begun = fills[-1] + plan.parts.kept[parts.start] if continues else ""
-        return Window(Prompt(texts, blanks), kept, leads, not parts.start and not before.strip(), begun)
+        return Window(Prompt(texts, blanks), kept, leads, not parts.start and not before.strip(), begun, plan.label)
 
     def example(self, window: Window, fills: Sequence[str]) -> Example:
         """The window with these texts as its fills."""
         tokens = [self.vocabulary.encode(fill, glued=not lead) for fill, lead in zip(fills, window.leads)]
         if not all(tokens):
             raise ValueError(f"The tokenizer makes no token of {fills[tokens.index([])]!r}.")
-        return Example(window.kept, tokens, [0] * len(tokens))
+        return Example(window.kept, tokens, [0] * len(tokens), window.label)
 
     def expected_tokens(self, blank: Blank) -> int:
         words = blank.min_words if blank.max_words else _USUAL_WORDS

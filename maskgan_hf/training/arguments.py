@@ -37,7 +37,12 @@ class MaskGANTrainingArguments(TrainingArguments):
     discriminator_max_grad_norm: float | None = setting(None, "The discriminator's clip, if not max_grad_norm.")
     critic_max_grad_norm: float | None = setting(None, "The critic's clip, if not max_grad_norm.")
 
-    gamma: float = setting(0.89, "How much a token answers for later rewards: 0 for none, 1 for all.")
+    reward: Literal["gain", "log_d"] = setting("gain", "What a token adds to the discriminator's logit, or log D.")
+    reward_weights: list[float] | None = setting(None, "A weight for each of the trainer's reward_funcs.")
+    gamma: float | None = setting(None, "How much a token answers for later rewards: 1 for gain, 0.89 for log_d.")
+    sharpness: float | None = setting(
+        None, "Multiplies the generator's logits from the adversarial stage on; 1 for none."
+    )
     returns: Literal["to_go", "sequence"] = setting("to_go", "Credit a token with rewards from it onward, or all.")
     baseline: Literal["critic", "moving_average", "leave_one_out", "none"] = setting(
         "critic", "What is subtracted from the return to lower the gradient's variance."
@@ -47,6 +52,15 @@ class MaskGANTrainingArguments(TrainingArguments):
     advantage_clip: float = setting(5.0, "Advantages are clipped to plus or minus this.")
     mle_weight: float = setting(0.0, "Add this much MaskMLE loss to adversarial updates, to stay near the start.")
 
+    quality_steps: float = setting(0.2, "Adversarial steps between checks of quality; below 1 a share, 0 for none.")
+    quality_samples: int | None = setting(None, "Validation windows that each check fills.")
+    judge: str | None = setting(None, "The language model that scores those fills. By default one is trained here.")
+    judge_steps: int = setting(1000, "The most steps for training that judge.")
+    stop_on_collapse: bool = setting(True, "End the run at a check that finds the generator collapsed.")
+    keep_best: bool = setting(False, "End with the generator of the best check, which may be the one before the stage.")
+
+    label_column: str | None = setting(None, "Condition the generator and the discriminator on this column.")
+    label_dropout: float = setting(0.1, "The share of windows shown no label, so that the model also fills with none.")
     text_column: str = setting("text", "The column that holds the text.")
     windowing: Literal["sentences", "stream", "first"] = setting(
         "sentences", "Windows of whole sentences, of all rows joined end to end, or of each row's start alone."
@@ -80,6 +94,8 @@ class MaskGANTrainingArguments(TrainingArguments):
                 setattr(self, name, [rate])
         if self.num_samples is None:
             self.num_samples = 4 if self.baseline == "leave_one_out" else 1
+        if self.gamma is None:
+            self.gamma = 1.0 if self.reward == "gain" else 0.89
         self._check()
         self.data_seed: int | None = self.seed if self.data_seed is None else self.data_seed
         if self.metric_for_best_model is None and self.load_best_model_at_end:
@@ -144,10 +160,12 @@ class MaskGANTrainingArguments(TrainingArguments):
 _BOUNDS = {
     **{f"{stage}_steps": (0, float("inf")) for stage in ("lm", "mle", "discriminator", "adversarial")},
     **{f"{prefix}learning_rate": (0, float("inf")) for prefix in ("", "lm_", *(f"{name}_" for name in NETWORKS))},
-    **dict.fromkeys(("mle_weight", "advantage_clip"), (0, float("inf"))),
-    **dict.fromkeys(("gamma", "baseline_decay", "hint_rate"), (0, 1)),
+    **dict.fromkeys(("mle_weight", "advantage_clip", "quality_steps"), (0, float("inf"))),
+    **dict.fromkeys(("gamma", "baseline_decay", "hint_rate", "label_dropout"), (0, 1)),
     **dict.fromkeys(
         ("discriminator_updates", "num_samples", "start_window_length", "per_device_train_batch_size"),
         (1, float("inf")),
     ),
+    **dict.fromkeys(("quality_samples", "judge_steps"), (1, float("inf"))),
+    "sharpness": (0.1, float("inf")),
 }

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
+from torch.distributed.tensor import DTensor
 from tqdm.auto import tqdm
 from transformers import ProgressCallback, TrainerCallback, TrainerControl, TrainerState
 from transformers.utils import logging
@@ -46,11 +47,11 @@ class StageCallback(TrainerCallback):
                 model.discriminator.backbone.start_from(model.generator.backbone)
             if not schedule.steps["mle"]:
                 self.trainer.save_mle_model()
+        mark_trained(self.trainer, step + 1)
 
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         done, schedule = state.global_step, self.trainer.schedule
         stage = schedule.stage(done - 1)
-        mark_trained(self.trainer, done)
         if done != schedule.steps[stage].stop:
             return
         control.should_log = control.should_log or args.logging_strategy != "no"
@@ -74,6 +75,10 @@ def mark_trained(trainer: Any, done: int) -> None:
         model.generator.config.length_hints |= trainer.masker.hint_rate > 0
     if done > steps["discriminator"].start:
         model.discriminator.config.trained = True
+    if 0 < done <= steps["mle"].stop or (done and steps["mle"] and not steps["adversarial"]):
+        model.generator.config.sharpness = 1.0
+    elif done and steps["adversarial"]:  # the discriminator warms up against the policy that it will play
+        model.generator.config.sharpness = trainer.args.sharpness
 
 
 class StopCallback(TrainerCallback):
@@ -134,9 +139,10 @@ class UpdateCallback(TrainerCallback):
             ]
             if parameters:
                 # Trainer has unscaled the gradients; Accelerate's own clip would do so again.
-                norms[name] = norm = torch.nn.utils.get_total_norm([p.grad for p in parameters])
+                norm = torch.nn.utils.get_total_norm([p.grad for p in parameters])
+                norms[name] = norm = norm.full_tensor() if isinstance(norm, DTensor) else norm
                 if 0 < (limit := getattr(args, f"{name}_max_grad_norm")) < norm:
-                    torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+                    torch._foreach_mul_([p.grad for p in parameters], limit / (float(norm) + 1e-6))
         returns, trainer.step_returns = trainer.step_returns, None
         if all(norm.isfinite() for norm in norms.values()):
             self.skipped_in_a_row = 0
@@ -178,7 +184,16 @@ class StageProgress(ProgressCallback):
             self.training_bar.set_description(self.schedule.stage(state.global_step), refresh=False)
 
     def on_log(self, args: Any, state: TrainerState, control: TrainerControl, logs: Any = None, **kwargs: Any) -> None:
-        hidden = ("epoch", "loss", "eval_loss", "total_flos", "train_loss", "return", "advantage")
+        hidden = (
+            "epoch",
+            "loss",
+            "eval_loss",
+            "total_flos",
+            "train_loss",
+            "return",
+            "advantage",
+            "quality_temperature",
+        )
         shown = [
             f"{name} {value:.4g}"
             for name, value in logs.items()

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 from accelerate.utils import broadcast_object_list
-from datasets import Dataset, load_dataset
+from datasets import Dataset, concatenate_datasets, load_dataset
 from transformers import AutoModel, AutoTokenizer, PreTrainedTokenizerBase, set_seed
 
 from ..backbones import check_model_name, load_backbone
 from ..configuration import setting
-from ..data.corpus import column_texts, store_texts
-from ..data.files import read_texts
+from ..data.corpus import dataset_rows, list_labels, store_texts
+from ..data.files import Row, read_rows
 from ..data.tokenization import KINDS, train_tokenizer
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
@@ -42,7 +42,8 @@ class ModelArguments:
     model: str | None = setting(None, "A saved MaskGAN or generator to train further, in place of a backbone.")
     window_length: int | None = setting(None, "Tokens in a training window: 32 for the LSTM, otherwise 64.")
     lora_rank: int | None = setting(None, "Train LoRA adapters of this rank, and not the pretrained weights.")
-    tokenizer: str | None = setting(None, "For the LSTM: bpe (the default), word, char, or a tokenizer's name.")
+    tokenizer: str | None = setting(None, "For the LSTM: bpe (the default), word, char, regex, or a tokenizer's name.")
+    token_pattern: str | None = setting(None, "For the regex tokenizer: a regular expression that matches one token.")
     vocab_size: int = setting(8000, "The most tokens that a new tokenizer may have.")
     hidden_size: int | None = setting(None, "The LSTM's width: 256, and 650 in the paper.")
     num_layers: int | None = setting(None, "The LSTM's layers: 2.")
@@ -59,10 +60,16 @@ def run_training(data: DataArguments, choice: ModelArguments, args: MaskGANTrain
     train, validation = _load_texts(data, args)
     set_seed(args.seed)
     model, tokenizer = _build_model(choice, checkpoint, train, args)
+    if args.label_column and validation is not None:  # holding rows out may have taken all of a rare label's
+        both = concatenate_datasets([train, validation]) if data.validation_file is None else train
+        model.add_labels(list_labels(both, args.label_column, ()), tokenizer)
     trainer = MaskGANTrainer(model, args, train_dataset=train, eval_dataset=validation, processing_class=tokenizer)
     trainer.data_name = data.data_name or data.dataset_name or Path(data.train_file or "").name
     steps = ", ".join(f"{stage} {len(steps):,}" for stage, steps in trainer.schedule.steps.items() if steps)
     _say(args, f"Training on {len(trainer.train_dataset):,} windows. Steps: {steps}.")
+    if args.windowing == "first":
+        full = sum(len(window) == model.generator.config.window_length for window in trainer.train_dataset["input_ids"])
+        _say(args, f"{full:,} rows fill their one window, and any text after it is left out.")
     trainer.train(checkpoint)
     trainer.save_model()
     trainer.save_state()
@@ -72,10 +79,10 @@ def run_training(data: DataArguments, choice: ModelArguments, args: MaskGANTrain
 def _load_texts(data: DataArguments, args: MaskGANTrainingArguments) -> tuple[Dataset, Dataset | None]:
     if (data.train_file is None) == (data.dataset_name is None):
         raise ValueError("Name the training text with either --train_file or --dataset_name.")
-    column = args.text_column
+    column, needed = args.text_column, list(filter(None, [args.text_column, args.label_column]))
 
-    def store(name: str, texts: Iterable[str]) -> Dataset:
-        dataset, empty = store_texts(texts, column)
+    def store(name: str, rows: Iterable[tuple[str, Row]] | None = None) -> Dataset:
+        dataset, empty = store_texts(rows or read_rows(name, column, data.encoding, needed), column, args.label_column)
         if not len(dataset):
             raise ValueError(f"{name} holds no text.")
         _say(args, f"{name}: {len(dataset):,} rows" + (f", and {empty:,} empty ones left out." if empty else "."))
@@ -83,16 +90,16 @@ def _load_texts(data: DataArguments, args: MaskGANTrainingArguments) -> tuple[Da
 
     validation = None
     if data.train_file is not None:
-        train = store(data.train_file, read_texts(data.train_file, column, data.encoding))
+        train = store(data.train_file)
     else:
         splits = load_dataset(data.dataset_name, data.dataset_config_name)
         if "train" not in splits:
             raise ValueError(f"{data.dataset_name} has no train split, only {', '.join(splits)}.")
         names = {split: f"{data.dataset_name} ({split})" for split in ("train", "validation") if split in splits}
-        stored = {split: store(name, column_texts(splits[split], column, name)) for split, name in names.items()}
+        stored = {split: store(name, dataset_rows(splits[split], name)) for split, name in names.items()}
         train, validation = stored["train"], stored.get("validation")
     if data.validation_file is not None:
-        validation = store(data.validation_file, read_texts(data.validation_file, column, data.encoding))
+        validation = store(data.validation_file)
     if validation is None and (held_out := min(int(len(train) * _HELD_OUT_SHARE), _HELD_OUT_ROWS)):
         _say(args, f"Holding out {held_out:,} rows for validation.")
         parts = train.train_test_split(test_size=held_out, seed=0)
@@ -121,11 +128,12 @@ def _build_model(
             model.generator.config.trained = bool(choice.model)
         return model, AutoTokenizer.from_pretrained(saved)
     pretrained, kind = load_backbone(choice.backbone), choice.tokenizer
-    if pretrained is not None and kind in KINDS:
-        raise ValueError(f"{choice.backbone} brings its own tokenizer. Drop --tokenizer.")
+    if pretrained is not None and (kind in KINDS or choice.token_pattern):
+        raise ValueError(f"{choice.backbone} brings its own tokenizer. Drop --tokenizer and --token_pattern.")
     if pretrained is None and kind in (None, *KINDS):
-        texts = column_texts(train, args.text_column, "The corpus")
-        tokenizer = train_tokenizer(texts, kind or "bpe", choice.vocab_size) if args.process_index == 0 else None
+        texts = (text for batch in train.iter(1000) for text in batch[args.text_column])
+        settings = kind or ("regex" if choice.token_pattern else "bpe"), choice.vocab_size, choice.token_pattern
+        tokenizer = train_tokenizer(texts, *settings) if args.process_index == 0 else None
         (tokenizer,) = broadcast_object_list([tokenizer])
     else:
         tokenizer = AutoTokenizer.from_pretrained(kind or choice.backbone)

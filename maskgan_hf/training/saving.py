@@ -1,20 +1,21 @@
 """What a run writes to disk and to the Hub."""
 
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi
 from safetensors import SafetensorError
 from transformers import Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import TrainOutput
 
 from ..configuration import MaskGANConfig
+from ..model_card import write_card
+from ..modeling import MaskGANModel
 from .callbacks import StopCallback, mark_trained
 from .checkpoints import begin_checkpoint, check_same_stages, find_checkpoint, list_checkpoints, saved_step
-from .model_card import model_card
+from .record import update_record
+from .sharding import load_weights, whole_weights
 
 
 class SavingMixin(Trainer):
@@ -26,6 +27,7 @@ class SavingMixin(Trainer):
         checkpoint = find_checkpoint(self.args, resume_from_checkpoint)
         if checkpoint:
             check_same_stages(Path(checkpoint), self.schedule)
+            self.quality.load(Path(checkpoint))
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
             # Neither a torn checkpoint nor one of a replaced run may be resumed from, or kept in place of a good one.
@@ -38,27 +40,33 @@ class SavingMixin(Trainer):
             self._load_from_checkpoint(checkpoint)  # Trainer would take one step too many
             self.state = TrainerState.load_from_json(f"{checkpoint}/{TRAINER_STATE_NAME}")
             mark_trained(self, step)
-            return TrainOutput(step, 0.0, {})
-        with StopCallback(self) as stop:
-            output = super().train(checkpoint, *args, **kwargs)
-        stop.finish()
+            output = TrainOutput(step, 0.0, {})
+        else:
+            with StopCallback(self) as stop:
+                output = super().train(checkpoint, *args, **kwargs)
+            stop.finish()
         if not self.state.global_step:
             raise ValueError(
                 "The data did not fill one batch. Add text, lower the batch size or drop dataloader_drop_last."
             )
+        if not (self.args.load_best_model_at_end and self.state.best_model_checkpoint):
+            self.quality.conclude()
+        update_record(self)
         return output
 
     def _load_best_model(self) -> None:
-        super()._load_best_model()
+        self._load_from_checkpoint(self.state.best_model_checkpoint)
         best = MaskGANConfig.from_pretrained(self.state.best_model_checkpoint)
         self.model.discriminator.config.trained = best.discriminator_config.trained
-        self.model.generator.config.length_hints = best.generator_config.length_hints
+        for name in ("length_hints", "sharpness"):
+            setattr(self.model.generator.config, name, getattr(best.generator_config, name))
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         folder = Path(self.args.output_dir) / f"checkpoint-{self.state.global_step}"
         try:
             if self.args.should_save:
                 begin_checkpoint(folder, self.schedule)
+                self.quality.save(folder)
             super()._save_checkpoint(*args, **kwargs)
         except (OSError, RuntimeError, SafetensorError) as error:
             raise OSError(
@@ -73,28 +81,37 @@ class SavingMixin(Trainer):
 
     def save_mle_model(self) -> None:
         """The generator as it is before any adversarial training, in `output_dir/mle`."""
-        if self.args.should_save:
-            self._write(self.model.generator, Path(self.args.output_dir) / "mle")
+        self._write(self.model.generator, Path(self.args.output_dir) / "mle")
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Any] | None = None) -> None:
+        self._write(self.model, Path(output_dir or self.args.output_dir))
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        self._save(output_dir)  # in every process, since each may hold a share of the weights
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub("Model save")
+
+    def _write(self, model: Any, folder: Path) -> None:
+        weights = self._to_save(model)
         if self.args.should_save:
-            self._write(self.model, Path(output_dir or self.args.output_dir), state_dict)
+            model.save_pretrained(folder, state_dict=weights)
 
-    def _write(
-        self, model: Any, folder: Path, state_dict: dict[str, Any] | None = None, name: str | None = None
-    ) -> None:
-        model.save_pretrained(folder, state_dict=state_dict)
-        self.processing_class.save_pretrained(folder)
-        (folder / "README.md").write_text(model_card(self, name), encoding="utf-8")
+    def _to_save(self, model: Any) -> dict[str, Any] | None:
+        """Brings the configs up to date. Gives the weights, if the model does not hold them whole."""
+        update_record(self)
+        return whole_weights(model, keep=self.args.should_save) if self.sharded else None
 
-    def _issue_warnings_after_load(self, load_result: Any) -> None:
-        # Tied weights are saved once, so their other names are always missing.
-        if missing := sorted(set(load_result.missing_keys) - self.model.all_tied_weights_keys.keys()):
-            raise ValueError(f"The checkpoint lacks {len(missing)} of this model's weights, such as {missing[0]}.")
+    def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
+        saved = MaskGANModel.from_pretrained(checkpoint).state_dict()
+        own = self.model.state_dict()
+        if different := [name for name in own if name not in saved or saved[name].shape != own[name].shape]:
+            raise ValueError(f"{checkpoint} is of another model: {len(different)} weights differ, as {different[0]}.")
+        load_weights(self.model, {name: saved[name] for name in own})
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        update_record(self)
         if self.args.should_save:
-            (Path(self.args.output_dir) / "README.md").write_text(model_card(self, self.hub_model_id), encoding="utf-8")
+            write_card(self.model, Path(self.args.output_dir), self.hub_model_id)
 
     def push_to_hub(
         self,
@@ -105,19 +122,14 @@ class SavingMixin(Trainer):
         **kwargs: Any,
     ) -> Any:
         """Upload a fresh save. Always blocks, because that save is deleted afterwards."""
+        weights = self._to_save(self.model)
         if not self.is_world_process_zero():
             return None
         token = token or self.args.hub_token
         if self.hub_model_id is None:
             self.init_hf_repo(token=token, **{name: kwargs[name] for name in kwargs.keys() & {"private"}})
-        with tempfile.TemporaryDirectory() as folder:
-            self._write(self.model, Path(folder), name=self.hub_model_id)
-            return HfApi(token=token).upload_folder(
-                repo_id=self.hub_model_id,
-                folder_path=folder,
-                commit_message=commit_message,
-                revision=revision or self.args.hub_revision,
-            )
+        upload = {"commit_message": commit_message, "revision": revision or self.args.hub_revision}
+        return self.model.push_to_hub(self.hub_model_id, token=token, state_dict=weights, **upload)
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         if self.args.hub_strategy != "end":

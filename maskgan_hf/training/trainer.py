@@ -1,8 +1,9 @@
 """One `Trainer` run, with one optimizer, through all four stages."""
 
 import math
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import fields, replace
+from functools import partial
 from itertools import islice
 from random import Random
 from typing import Any
@@ -10,29 +11,37 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import AutoTokenizer, PreTrainedTokenizerBase, ProgressCallback, Trainer, get_constant_schedule
+from transformers import PreTrainedTokenizerBase, ProgressCallback, Trainer, get_constant_schedule
 from transformers.trainer_utils import EvalLoopOutput
 
-from ..data.corpus import as_windows
+from ..backbones import check_model_name
+from ..data.corpus import Labelling, as_windows, list_labels
 from ..data.layouts import Batch, pad
 from ..data.masks import Masker
 from ..data.vocabulary import Vocabulary
 from ..modeling import MaskGANModel, Reinforce
+from ..saving import tokenizer_of
 from .arguments import NETWORKS, MaskGANTrainingArguments
 from .callbacks import StageCallback, StageProgress, UpdateCallback
+from .quality import QualityCallback
+from .rewards import RewardFunction, RewardFunctions
 from .saving import SavingMixin
 from .schedule import Schedule, stage_lengths
+from .sharding import ShardingMixin
 
 _COUNTED_WINDOWS = 20_000
+_STEPS_FOR_SHARPNESS = 100
 
 
-class MaskGANTrainer(SavingMixin, Trainer):
+class MaskGANTrainer(SavingMixin, ShardingMixin, Trainer):
     """Datasets hold a text column or `input_ids`, or are lists of texts. The trainer cuts the windows and masks them.
 
-    `processing_class` is the tokenizer. A model from a pretrained backbone can do without it.
+    `processing_class` is the tokenizer. A model from a pretrained backbone can do without it. `reward_funcs` are
+    functions from a list of filled texts to a reward for each, which is added to the discriminator's.
     """
 
     args: MaskGANTrainingArguments
+    processing_class: Any
 
     def __init__(
         self,
@@ -42,6 +51,7 @@ class MaskGANTrainer(SavingMixin, Trainer):
         train_dataset: Any = None,
         eval_dataset: Any = None,
         processing_class: PreTrainedTokenizerBase | None = None,
+        reward_funcs: RewardFunction | Sequence[RewardFunction] = (),
         **kwargs: Any,
     ) -> None:
         args = MaskGANTrainingArguments("maskgan") if args is None else args
@@ -49,13 +59,21 @@ class MaskGANTrainer(SavingMixin, Trainer):
             raise TypeError("MaskGANTrainer takes a MaskGANModel and MaskGANTrainingArguments.")
         if "data_collator" in kwargs:
             raise TypeError("MaskGANTrainer masks and collates windows itself, so it takes no data_collator.")
-        self.args = args = args.settled(model.generator)
+        given, args = args, args.settled(model.generator)
+        self.args = args
         backbone = model.generator.backbone
-        model.critic.config.gamma = args.gamma
+        model.critic.config.reward, model.critic.config.gamma = args.reward, args.gamma
         backbone.freeze()
         model.discriminator.backbone.freeze()
 
-        self.model, self.processing_class = model, processing_class or _base_tokenizer(model)
+        self.model, self.processing_class = model, processing_class or tokenizer_of(model)
+        if self.processing_class is None:
+            raise ValueError("Pass the model's tokenizer as processing_class.")
+        for network in (model, model.generator, model.discriminator):
+            network.tokenizer = self.processing_class
+        if args.label_column and train_dataset is not None:
+            labels = list_labels(train_dataset, args.label_column, backbone.config.label_ids)
+            model.add_labels(labels, self.processing_class)
         for name in ("bos_token_id", "eos_token_id", "pad_token_id"):  # or Trainer does so, with a warning
             setattr(model.config, name, getattr(self.processing_class, name))
         self.masker = Masker(
@@ -66,6 +84,12 @@ class MaskGANTrainer(SavingMixin, Trainer):
             args.hint_rate if backbone.config.hint_ids else 0.0,
             backbone.layout.max_blanks,
         )
+        self.masker.vocabulary.check_fits(backbone.config.vocab_size)
+        if args.judge:
+            check_model_name(args.judge)  # now, and not after hours of training
+        self.rewards = RewardFunctions(
+            reward_funcs or (), args.reward_weights, self.masker.vocabulary, backbone.config.label_ids
+        )
         self.reinforce = Reinforce(**{setting.name: getattr(args, setting.name) for setting in fields(Reinforce)})
         train_dataset, eval_dataset = self._windows(train_dataset), self._windows(eval_dataset)
         if train_dataset is not None and not backbone.config.trained:
@@ -73,6 +97,8 @@ class MaskGANTrainer(SavingMixin, Trainer):
         lengths = stage_lengths(args, backbone.training_defaults, self._total_steps(train_dataset))
         self.schedule = Schedule(args, lengths)
         args.max_steps = self.schedule.total
+        if given.sharpness is None:  # a short stage has no time to win back the variety that sharpening costs
+            args.sharpness = round((args.sharpness or 1) ** min(lengths["adversarial"] / _STEPS_FOR_SHARPNESS, 1), 2)
 
         super().__init__(
             model,
@@ -83,12 +109,13 @@ class MaskGANTrainer(SavingMixin, Trainer):
             processing_class=self.processing_class,
             **kwargs,
         )
-        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
-            # Ranks sample for different numbers of steps, so they would wait for each other's layers for ever.
-            raise ValueError("FSDP and DeepSpeed are not supported. Use DDP, with lora_rank for a large backbone.")
+        if self.sharded:
+            self.shard()
         self.model_accepts_loss_kwargs = True  # the loss is already divided by the count over all accumulated batches
         self.step_returns: Tensor | None = None
         self._totals: dict[str, Tensor] = {}
+        self.quality = QualityCallback(self)
+        self.add_callback(self.quality)  # first, so that it measures the generator before the stage sharpens it
         self.add_callback(StageCallback(self))
         self.add_callback(UpdateCallback(self))
         if self.pop_callback(ProgressCallback):
@@ -107,12 +134,19 @@ class MaskGANTrainer(SavingMixin, Trainer):
             # Seeding by place in the whole batch makes masks and samples the same however that batch is split.
             first = (index * args.world_size + args.process_index) * args.train_batch_size
             windows = _unpad(loaded)
-            seeds = [f"{args.seed} {step} {first + row}" for row in range(len(windows))]
-            randoms = list(map(Random, seeds))
-            batch = self._layout([masker(window[:length], random) for window, random in zip(windows, randoms)])
+            randoms = [Random(f"{args.seed} {step} {first + row}") for row in range(len(windows))]
+            examples = [masker(window[:length], random) for window, random in zip(windows, randoms)]
+            if args.label_column:
+                labelled = zip(examples, loaded["label"].tolist(), randoms)
+                examples = [
+                    example if random.random() < args.label_dropout else example._replace(label=label)
+                    for example, label, random in labelled
+                ]
+            batch = self._layout(examples)
             sample: dict[str, Any] = {"batch": batch}
             if step >= self.schedule.steps["discriminator"].start:
                 sample["noise"] = _noise(randoms, self.reinforce.num_samples, batch.targets.shape[1] + full)
+                sample["reward"] = partial(self.rewards, examples) if self.rewards.functions else None
             samples.append(sample)
         count = torch.tensor(float(sum(sample["batch"].blanks.sum() for sample in samples)), device=device)
         return samples, self.accelerator.reduce(count, "sum").clamp(min=1) / args.world_size
@@ -121,19 +155,22 @@ class MaskGANTrainer(SavingMixin, Trainer):
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         stage = self.schedule.update(self.state.global_step)
-        output = model(**inputs, stage=stage, count=num_items_in_batch, reinforce=self.reinforce)
+        settings = {**inputs, "stage": stage, "count": num_items_in_batch, "reinforce": self.reinforce}
+        if self.sharded:
+            used = self.model.generator if stage in ("lm", "mle") else self.model
+            output = self.with_weights(used, lambda: self.model(**settings))
+        else:
+            output = model(**settings)
         blanks = inputs["batch"].blanks.sum()
         count = blanks if num_items_in_batch is None else num_items_in_batch
-        self.record(
-            {f"{name}_loss": torch.stack([loss.detach() * count, blanks]) for name, loss in output.losses.items()}
-        )
-        self.record(output.statistics)
+        losses = {f"{name}_loss": torch.stack([loss.detach() * count, blanks]) for name, loss in output.losses.items()}
+        self.record(losses | output.statistics)
         if "return" in output.statistics:
             self.step_returns = output.statistics["return"] + (0 if self.step_returns is None else self.step_returns)
         return (output.loss, output) if return_outputs else output.loss
 
     def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        return {name: value.to(self.args.device) for name, value in inputs.items()}
+        return {name: value if name == "reward" else value.to(self.args.device) for name, value in inputs.items()}
 
     def _get_grad_norm(self, model: nn.Module, grad_norm: Any = None) -> None:
         """The norms are taken for each network, so spare Trainer's two further passes over all gradients."""
@@ -199,13 +236,17 @@ class MaskGANTrainer(SavingMixin, Trainer):
         for loaded in dataloader:
             windows, rows = _unpad(loaded), []
             for name, masker in maskers.items():
-                batch = self._layout([masker(window, Random(str(window))) for window in windows]).to(self.args.device)
-                with self.accelerator.autocast():
-                    log_prob = generator.score(generator.encode(batch) if name == "perplexity" else None, batch)
+                examples = [masker(window, Random(str(window))) for window in windows]
+                batch = self._layout(
+                    [row._replace(label=label) for row, label in zip(examples, loaded["label"].tolist())]
+                )
+                batch = batch.to(self.args.device)
+                log_prob = self.with_weights(generator, partial(_score, generator, batch, name == "perplexity"))
                 rows.append(torch.stack([-log_prob.sum(1), batch.blanks.sum(1)], -1))
             gathered = self.accelerator.gather_for_metrics(torch.stack(rows, 1))
             totals, size = totals + gathered.sum(0).cpu(), size + len(gathered)
             self.control: Any = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
+        self.release_weights()
         losses = totals[:, 0] / totals[:, 1]
         metrics = {"loss": losses[0].item(), **dict(zip(maskers, losses.exp().tolist()))}
         return EvalLoopOutput(
@@ -216,15 +257,12 @@ class MaskGANTrainer(SavingMixin, Trainer):
         return self.model.generator.backbone.layout.batch(examples)
 
     def _windows(self, rows: Any) -> Any:
-        if rows is None:
-            return None
+        own = getattr(self, "eval_dataset", None)
+        if rows is None or any(rows is cut for cut in (own.values() if isinstance(own, dict) else [own])):
+            return rows
         if isinstance(rows, dict):
             return {name: self._windows(part) for name, part in rows.items()}
         config, end = self.model.generator.config, self.processing_class.eos_token_id
-        if len(self.masker.vocabulary.pieces) > config.vocab_size:
-            raise ValueError(
-                f"The tokenizer has more tokens than the model's {config.vocab_size}. Use the model's own."
-            )
         windows = as_windows(
             rows,
             self.masker.vocabulary,
@@ -233,6 +271,7 @@ class MaskGANTrainer(SavingMixin, Trainer):
             separator=None if end in config.reserved_ids else end,
             column=self.args.text_column,
             reserved=set(config.reserved_ids),
+            labelling=Labelling(self.args.label_column, config.label_id) if self.args.label_column else None,
         )
         if isinstance(windows, Sized) and not len(windows):
             raise ValueError("The dataset holds no text.")
@@ -248,15 +287,13 @@ class MaskGANTrainer(SavingMixin, Trainer):
         return math.ceil(args.num_train_epochs * math.ceil(len(windows) / whole_batch))
 
 
-def _base_tokenizer(model: MaskGANModel) -> PreTrainedTokenizerBase:
-    name = model.name_or_path or model.generator.backbone.name_or_path
-    if not name:
-        raise ValueError("Pass the model's tokenizer as processing_class.")
-    return AutoTokenizer.from_pretrained(name)
+def _score(generator: Any, batch: Batch, with_context: bool) -> Tensor:
+    return generator.score(generator.encode(batch) if with_context else None, batch)
 
 
 def _collate(rows: list[dict[str, Any]]) -> dict[str, Tensor]:
-    return {"input_ids": pad([row["input_ids"] for row in rows], -1)}
+    labels = torch.tensor([row["label"] for row in rows])
+    return {"input_ids": pad([row["input_ids"] for row in rows], -1), "label": labels}
 
 
 def _unpad(loaded: dict[str, Tensor]) -> list[list[int]]:

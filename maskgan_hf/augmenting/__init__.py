@@ -1,0 +1,1 @@
+"""Mask-and-refill over a dataset, through the pipeline."""

@@ -1,0 +1,181 @@
+"""Variants of rows, a batch at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, islice, pairwise
+from random import Random
+from typing import Any
+
+from ..data.files import Row, cell_label, cell_text, find_column
+from ..infilling.filler import Request
+from ..infilling.options import MAX_ALTERNATIVES
+from ..infilling.pipeline import TextInfillingPipeline
+from ..infilling.syntax import MAX_BLANKS, Blank, Prompt
+from .offsets import Edit, Span, SpanColumns, apply
+from .selection import CONTRACTED, NEGATIONS, Selector, pick
+
+SOURCE, EDITS = "source_row", "edits"
+_ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 256, 200_000
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    variants: int = 0
+    short: int = 0  # rows that got fewer variants than asked
+    empty: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.variants:,} variants of {self.rows:,} rows. Rows with fewer variants than asked: {self.short:,}"
+            + (f", of which {self.empty:,} have no text." if self.empty else ".")
+        )
+
+
+@dataclass
+class Source:
+    """A row, and what has been made of it."""
+
+    number: int
+    row: Row
+    text: str
+    columns: SpanColumns
+    words: list[Span]
+    wanted: float
+    label: int
+    verdict: Any = None  # the classifier's, of the text as it was
+    variants: dict[str, list[Edit]] = field(default_factory=dict)
+
+    def variant(self, edits: list[Edit], row: Row | None = None) -> Row:
+        """The row after these edits. Each edit is listed with its place in the new text and in the old."""
+        shifts = accumulate((len(edit.new) - len(edit.old) for edit in edits), initial=0)
+        listed = [
+            {"old": old, "new": new, "start": start + shift, "end": start + shift + len(new), "source_start": start}
+            for (start, _, old, new), shift in zip(edits, shifts)
+        ]
+        return self.columns.after(row or self.row, edits) | {SOURCE: self.number, EDITS: listed}
+
+
+class Augmenter:
+    """`maskgan_hf.augment` explains the settings."""
+
+    def __init__(
+        self,
+        pipeline: TextInfillingPipeline,
+        *,
+        text_column: str = "text",
+        label_column: str | None = None,
+        num_augmentations: int = 1,
+        rate: float = 0.15,
+        protect: Any = None,
+        span_columns: Sequence[str] | None = None,
+        keep_negations: bool = True,
+        classifier: Callable[..., Sequence[Any]] | None = None,
+        filter: Callable[[str, str], bool] | None = None,
+        max_attempts: int = 5,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        if not isinstance(pipeline, TextInfillingPipeline):
+            raise TypeError(f"augment needs a pipeline('text-infilling', ...), not a {type(pipeline).__name__}.")
+        for name, count in (("num_augmentations", num_augmentations), ("max_attempts", max_attempts)):
+            if not (isinstance(count, int) and 1 <= count <= MAX_ALTERNATIVES):
+                raise ValueError(f"{name} is {count!r}; it must be from 1 to the limit of {MAX_ALTERNATIVES:,}.")
+        self.pipeline, self.text_column, self.label_column = pipeline, text_column, label_column
+        self.span_columns = [span_columns] if isinstance(span_columns, str) else span_columns
+        self.count, self.max_attempts, self.seed = num_augmentations, max_attempts, seed
+        self.selector, self.classifier, self.filter = Selector(rate, protect, keep_negations), classifier, filter
+        negations = [*NEGATIONS, *CONTRACTED] * keep_negations
+        self.options = {"do_sample": True, "num_beams": 1, "top_k": 10, **options, "must_change": True}
+        self.options |= {"num_return_sequences": 1, "bad_words": [*(options.get("bad_words") or ()), *negations]}
+        pipeline([], **self.options)  # a bad option is an error now, and not after reading the data
+        self.tally = Tally()
+
+    def __call__(self, rows: Iterable[tuple[str, Row]], first: int = 0) -> Iterator[Source]:
+        """Each row with its variants, which depend on its number and not on its batch."""
+        numbered = enumerate(rows, first)
+        while sources := self._next_sources(numbered):
+            self._vary([source for source in sources if source.words])
+            for source in sources:
+                self.tally.rows += 1
+                self.tally.variants += len(source.variants)
+                self.tally.short += len(source.variants) < self.count
+                self.tally.empty += not source.text.strip()
+                yield source
+
+    def check(self, rows: Iterable[tuple[str, Row]]) -> None:
+        for place, row in rows:
+            self._source(0, place, row)
+
+    def _next_sources(self, numbered: Iterator[tuple[int, tuple[str, Row]]]) -> list[Source]:
+        sources, size = [], 0
+        for number, (place, row) in islice(numbered, _ROWS_AT_ONCE):
+            sources.append(self._source(number, place, row))
+            if (size := size + len(sources[-1].text)) > _CHARACTERS_AT_ONCE:
+                break
+        return sources
+
+    def _source(self, number: int, place: str, row: Row) -> Source:
+        text, config = cell_text(row, self.text_column, place), self.pipeline.filler.generator.config
+        if taken := sorted(row.keys() & {SOURCE, EDITS}):
+            raise ValueError(f"{place} already has a column {taken[0]}, which augment adds. Rename or drop it.")
+        if not text.strip():
+            return Source(number, row, text, SpanColumns([], self.text_column), [], 0, config.label_id(None))
+        column = find_column(row, self.text_column, place)
+        label = cell_label(row, self.label_column, place) if self.label_column else None
+        if self.span_columns is None:
+            columns = SpanColumns.found_in(row, column)
+        else:
+            columns = SpanColumns(
+                [find_column(row, name, place, "--span_columns") for name in self.span_columns], column
+            )
+        try:
+            words, wanted = self.selector.free_words(text, columns.spans(row))
+            if wanted >= MAX_BLANKS:
+                raise ValueError(f"it would have more blanks than the limit of {MAX_BLANKS:,}. Split it into rows.")
+            return Source(
+                number, row, text, columns, words, wanted, config.label_id(label if config.label_ids else None)
+            )
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from None
+
+    def _vary(self, sources: list[Source]) -> None:
+        for source, verdict in zip(sources, self._classify([source.text for source in sources])):
+            source.verdict = verdict
+        for attempt in range(self.count * self.max_attempts):
+            if not (sources := [source for source in sources if len(source.variants) < self.count]):
+                return
+            drafts = [draft for draft in self._drafts(sources, attempt) if draft[1] not in draft[0].variants]
+            if self.filter:
+                drafts = [(source, text, edits) for source, text, edits in drafts if self.filter(source.text, text)]
+            for (source, text, edits), verdict in zip(drafts, self._classify([text for _, text, _ in drafts])):
+                if verdict == source.verdict:
+                    source.variants[text] = edits
+
+    def _drafts(self, sources: list[Source], attempt: int) -> Iterator[tuple[Source, str, list[Edit]]]:
+        picks = [
+            pick(source.words, source.wanted, Random(f"{self.seed} {source.number} {attempt}")) for source in sources
+        ]
+        requests = [Request(_prompt(source.text, spans), source.label) for source, spans in zip(sources, picks)]
+        seed = Random(f"{self.seed} {attempt}").getrandbits(62)
+        for source, spans, results in zip(sources, picks, self.pipeline.attempt(requests, **self.options, seed=seed)):
+            fills = [fill["text"] for result in results for fill in result["fills"]]
+            edits = [Edit(start, end, source.text[start:end], fill) for (start, end), fill in zip(spans, fills)]
+            if edits := [edit for edit in edits if edit.old != edit.new]:
+                yield source, apply(source.text, edits), edits
+
+    def _classify(self, texts: list[str]) -> Sequence[Any]:
+        if self.classifier is None or not texts:
+            return [None] * len(texts)
+        settings = {"truncation": True, "batch_size": 32} if hasattr(self.classifier, "tokenizer") else {}
+        verdicts = [row["label"] if isinstance(row, dict) else row for row in self.classifier(texts, **settings)]
+        if len(verdicts) != len(texts):
+            raise ValueError(f"The classifier gave {len(verdicts)} labels for {len(texts)} texts.")
+        return verdicts
+
+
+def _prompt(text: str, spans: list[Span]) -> Prompt:
+    """A word for a word. Prompts are built here, so nothing in a user's text is taken for a marker."""
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    parts = [text[start:end] for start, end in pairwise(edges)]
+    return Prompt(parts[::2], [Blank(1, 1, text=word) for word in parts[1::2]])
