@@ -58,26 +58,9 @@ class MaskGANPreTrainedModel(PreTrainedModel):
         if push_to_hub:  # Transformers would upload a placeholder card, and whatever else has changed in the folder
             self.push_to_hub(repo_id or folder.name, **hub)
 
-    def push_to_hub(
-        self,
-        repo_id: str,
-        *,
-        private: bool | None = None,
-        token: str | bool | None = None,
-        max_shard_size: int | str = "50GB",
-        tags: list[str] | None = None,
-        state_dict: dict[str, Any] | None = None,
-        **upload: Any,
-    ) -> Any:
-        """Upload a fresh save, and so no stray file. `upload` goes to `HfApi.upload_folder`, as `revision` does."""
-        hub = HfApi(token=token)
-        repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        if (revision := upload.get("revision")) and not revision.startswith("refs/pr"):
-            hub.create_branch(repo_id, branch=revision, exist_ok=True)
+    def push_to_hub(self, repo_id: str, *, tags: list[str] | None = None, **settings: Any) -> Any:
         self.add_model_tags(tags or [])
-        with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder, state_dict=state_dict, max_shard_size=max_shard_size, repo_id=repo_id)
-            return hub.upload_folder(repo_id=repo_id, folder_path=folder, **upload)
+        return upload(self, repo_id, **settings)
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = None) -> None:
@@ -105,3 +88,17 @@ def tokenizer_of(model: PreTrainedModel) -> PreTrainedTokenizerBase | None:
         return AutoTokenizer.from_pretrained(model.name_or_path)
     except OSError:
         return None
+
+
+def upload(
+    saved: Any, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **settings: Any
+) -> Any:
+    """Upload a fresh save of a model or a pipeline, and so no stray file. Takes the settings of `push_to_hub`."""
+    hub = HfApi(token=token)
+    repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
+    if (revision := settings.get("revision")) and not revision.startswith("refs/pr"):
+        hub.create_branch(repo_id, branch=revision, exist_ok=True)
+    saving = {name: settings.pop(name) for name in ("state_dict", "max_shard_size") if name in settings}
+    with tempfile.TemporaryDirectory() as folder:
+        saved.save_pretrained(folder, repo_id=repo_id, **saving)
+        return hub.upload_folder(repo_id=repo_id, folder_path=folder, **settings)

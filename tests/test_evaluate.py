@@ -154,5 +154,5 @@ def test_sharpness_is_an_inverse_temperature(tmp_path):
     squared = generator.policy_logits(*inputs).softmax(-1) ** 2
     generator.config.sharpness = 2.0
     torch.testing.assert_close(generator.policy_logits(*inputs).softmax(-1), squared / squared.sum(-1, keepdim=True))
-    for steps, expected in ((0, 1), (50, 1.41), (300, 2)):
+    for steps, expected in ((0, 1), (50, 1.32), (300, 1.75)):
         assert trainer_for(build("lstm"), tmp_path, mle_steps=1, adversarial_steps=steps).args.sharpness == expected

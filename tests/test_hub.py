@@ -82,7 +82,7 @@ def test_push_and_load_again_in_a_fresh_process(tmp_path):
         server.shutdown()
     files = Hub.repositories["me/whole"]
     weights = {"README.md", "config.json", "model.safetensors", "modeling_maskgan.py"}
-    for name in ("whole", "command", "generator", "discriminator", "critic"):
+    for name in ("whole", "command", "pipeline", "generator", "discriminator", "critic"):
         own = Hub.repositories[f"me/{name}"]
         assert own.keys() == weights | ({"tokenizer.json", "tokenizer_config.json"} if name != "critic" else set())
         assert all(part in own["README.md"].decode() for part in (f"'me/{name}'", "| MaskMLE | 1 |", "## Limits"))
@@ -111,6 +111,7 @@ if __name__ == "__main__":
         trainer.train()
         trainer.push_to_hub()
         fill = pipeline("text-infilling", model=trainer.model, tokenizer=trainer.processing_class)
+        fill.push_to_hub("me/pipeline")
         networks = dict(trainer.model.named_children())
         for name, network in networks.items():
             network.push_to_hub(f"me/{name}")

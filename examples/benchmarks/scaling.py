@@ -52,9 +52,8 @@ def run(args) -> None:
         for width in (256, 1024):
             MaskGANModel.from_backbone("lstm", train_tokenizer(texts[:200]), hidden_size=width).save_pretrained(folder)
             size = Path(folder, "model.safetensors").stat().st_size / 2**20
-            print(
-                f"load a model of {size:.0f} MB and fill: {seconds(lambda: pipeline('text-infilling', folder)('A <blank:1t>')):.2f} s"
-            )
+            taken = seconds(lambda: pipeline("text-infilling", folder)("A <blank:1t>"))
+            print(f"load a model of {size:.0f} MB and fill once: {taken:.2f} s")
         file = Path(folder, "texts.txt")
         file.write_text("\n".join(" ".join(text.split()) for text in texts[:200]), encoding="utf-8")
         train = ["train", "--train_file", file, "--max_steps", "2", "--output_dir"]

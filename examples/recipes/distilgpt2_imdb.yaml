@@ -14,3 +14,9 @@ discriminator_steps: 20
 adversarial_steps: 20
 logging_steps: 20
 save_steps: 100
+
+# The paper's adversarial stage, with no checks of quality.
+reward: log_d
+sharpness: 1.0
+quality_steps: 0
+keep_best: false

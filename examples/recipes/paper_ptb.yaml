@@ -18,6 +18,9 @@ lr_scheduler_type: constant
 warmup_steps: 0
 weight_decay: 0.0
 max_grad_norm: 10
+reward: log_d
+sharpness: 1.0
+keep_best: false
 gamma: 0.89
 baseline: critic
 discriminator_updates: 3

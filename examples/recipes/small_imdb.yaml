@@ -13,3 +13,11 @@ lm_steps: 1000
 mle_steps: 2000
 discriminator_steps: 200
 adversarial_steps: 100
+
+# The paper's adversarial stage, with no checks of quality.
+reward: log_d
+sharpness: 1.0
+quality_steps: 0
+keep_best: false
+generator_learning_rate: 4.0e-5
+discriminator_learning_rate: 5.0e-4

@@ -18,3 +18,10 @@ mle_steps: 1200
 discriminator_learning_rate: 2.0e-3
 discriminator_steps: 400
 adversarial_steps: 300
+
+# The paper's adversarial stage, with no checks of quality.
+reward: log_d
+sharpness: 1.0
+quality_steps: 0
+keep_best: false
+generator_learning_rate: 4.0e-5

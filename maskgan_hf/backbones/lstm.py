@@ -47,7 +47,7 @@ class LSTMBackbone(Backbone):
         "learning_rate": 2e-3,
         "generator_learning_rate": 1e-4,
         "discriminator_learning_rate": 2e-3,
-        "sharpness": 2.0,
+        "sharpness": 1.75,
         "quality_samples": 1000,
         "weight_decay": 0.1,
     }

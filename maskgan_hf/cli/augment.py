@@ -40,8 +40,14 @@ def main(argv: list[str]) -> None:
     settings = {name: getattr(args, name) for name in _SETTINGS} | given_options(args, _OPTIONS)
     settings["protect"] = [*args.protect, *map(_pattern, args.protect_pattern)]
 
+    blank: set[str] = set()
+
     def rows() -> Iterator[tuple[str, Row]]:
-        return ((place, row) for place, row in read_rows(args.input, args.text_column, args.encoding) if row)
+        for place, row in read_rows(args.input, args.text_column, args.encoding):
+            if row:
+                yield place, row
+            else:
+                blank.add(place)
 
     rereadable = args.input != "-" and not Path(args.input).is_fifo()
     total = sum(1 for _ in rows()) if rereadable else None
@@ -63,7 +69,9 @@ def main(argv: list[str]) -> None:
         write_rows(variants(), output, args.text_column)
     finally:
         signal.signal(signal.SIGTERM, handler)
-    print(f"Wrote {output}: {augmenter.tally}", file=sys.stderr)
+    print(
+        f"Wrote {output}: {augmenter.tally}" + f" Blank lines left out: {len(blank):,}." * bool(blank), file=sys.stderr
+    )
 
 
 def _parser() -> Parser:

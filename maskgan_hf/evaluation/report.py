@@ -92,6 +92,8 @@ def _axis(values: list[float], start: int, end: int, log: bool) -> tuple[Any, li
     def place(value: float) -> float:
         return round(start + (scale(value) - low) / (high - low) * (end - start), 1)
 
-    ticks = [unscale(low + (high - low) * share) for share in (0.1, 0.37, 0.63, 0.9)]
-    digits = 1 - math.floor(math.log10(ticks[1] - ticks[0]))
-    return place, [(place(tick), f"{tick:,.{max(digits, 0)}f}") for tick in (round(tick, digits) for tick in ticks)]
+    lowest, highest = unscale(low), unscale(high)
+    unit = 10 ** math.floor(math.log10((highest - lowest) / 6))
+    step = next(unit * times for times in (1, 2, 5, 10) if unit * times * 6 >= highest - lowest)
+    ticks = (step * count for count in range(math.ceil(lowest / step), math.floor(highest / step) + 1))
+    return place, [(place(tick), f"{tick:,.10g}") for tick in ticks]

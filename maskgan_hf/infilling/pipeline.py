@@ -13,7 +13,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from ..backbones import in_int8, pretrained_class, store_for_filling
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
-from ..saving import MaskGANPreTrainedModel, tokenizer_of
+from ..saving import MaskGANPreTrainedModel, tokenizer_of, upload
 from .explain import explain
 from .filler import Filler, Request
 from .options import FillOptions, check
@@ -114,6 +114,10 @@ class TextInfillingPipeline(Pipeline):
         finally:
             config.fill_defaults = before
         self.tokenizer.save_pretrained(save_directory)
+
+    def push_to_hub(self, repo_id: str, *, tags: list[str] | None = None, **settings: Any) -> Any:
+        self.model.add_model_tags(tags or [])
+        return upload(self, repo_id, **settings)
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         return {}, check(kwargs), {}

@@ -55,7 +55,7 @@ class MaskGANTrainingArguments(TrainingArguments):
     quality_steps: float = setting(0.2, "Adversarial steps between checks of quality; below 1 a share, 0 for none.")
     quality_samples: int | None = setting(None, "Validation windows that each check fills.")
     judge: str | None = setting(None, "The language model that scores those fills. By default one is trained here.")
-    judge_steps: int = setting(1000, "The most steps for training that judge.")
+    judge_steps: int = setting(2000, "The most steps for training that judge.")
     stop_on_collapse: bool = setting(True, "End the run at a check that finds the generator collapsed.")
     keep_best: bool = setting(False, "End with the generator of the best check, which may be the one before the stage.")
 
