@@ -12,6 +12,7 @@ from transformers.utils import ModelOutput
 
 from . import objectives
 from .configuration import MaskGANConfig
+from .data.labels import label_name
 from .data.layouts import Batch
 from .decoding.rollout import sample_fills
 from .networks import MaskGANCritic, MaskGANDiscriminator, MaskGANGenerator, resolve_backbone
@@ -135,7 +136,7 @@ class MaskGANModel(MaskGANPreTrainedModel):
 
     def add_labels(self, labels: Iterable[object], tokenizer: PreTrainedTokenizerBase) -> None:
         """Let the generator and the discriminator be conditioned on these labels. They are kept as strings."""
-        new = sorted(set(map(str, labels)) - self.generator.config.label_ids.keys())
+        new = sorted(set(map(label_name, labels)) - self.generator.config.label_ids.keys())
         if len(new) > MAX_LABELS:
             raise ValueError(f"There are {len(new):,} labels, such as {new[0]!r:.40}; the limit is {MAX_LABELS:,}.")
         for network in (self.generator, self.discriminator) if new else ():

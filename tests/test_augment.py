@@ -83,7 +83,8 @@ def test_protected_text_and_negations_stay():
         ({"a": '[[21, 30, "LOC"]]'}, lambda row: json.loads(row["a"])[0][:2]),
         ({"a": {"text": ["New  York"], "answer_start": [21]}}, lambda row: (at := row["a"]["answer_start"][0], at + 9)),
         ({"answer": "New  York", "answer_start": "21"}, lambda row: (at := int(row["answer_start"]), at + 9)),
-        ({"start": 21, "end": 30}, lambda row: (row["start"], row["end"])),
+        ({"answer": "New  York", "answer_start": 21.0}, lambda row: (at := int(row["answer_start"]), at + 9)),
+        ({"a": "[{'start': 21, 'end': 30, 'word': 'new york'}]"}, lambda row: list(eval(row["a"])[0].values())[:2]),
     ],
 )
 def test_offsets_move_with_the_edits(columns, read):
@@ -92,11 +93,49 @@ def test_offsets_move_with_the_edits(columns, read):
     assert {read(row)[0] for row in made} != {21}
 
 
-def test_offsets_into_another_column_stay_and_wrong_ones_that_are_named_are_an_error():
-    row = {"text": TEXT, "answers": {"text": ["Paris"], "answer_start": [21]}, "scores": [1, 5]}
-    assert augment([row], filler(), rate=1)[0].items() >= {"answers": row["answers"], "scores": [1, 5]}.items()
-    with pytest.raises(ValueError, match=r"Row 0: the span .* does not fit"):
-        augment([row], filler(), span_columns=["answers"])
+def test_offsets_into_another_column_stay():
+    row = {
+        "text": TEXT,
+        "context": "We saw Paris",
+        "answers": {"text": ["Paris"], "answer_start": [7]},
+        "ids": [1, 500],
+    }
+    (made,) = augment([row], filler(), rate=1)
+    assert (made["answers"], made["ids"]) == (row["answers"], row["ids"])
+
+
+@pytest.mark.parametrize("columns", [{"start": 21, "end": 30}, {"span": [21, 30]}])
+def test_a_bare_pair_of_numbers_must_be_named_or_ruled_out(columns):
+    rows = [{"text": TEXT, **columns}]
+    with pytest.raises(ValueError, match="may or may not be offsets"):
+        augment(rows, filler())
+    assert augment(rows, filler(), rate=1, span_columns=[])[0].items() >= columns.items()
+    (made,) = augment(rows, filler(), rate=1, span_columns=list(columns))
+    assert made["text"][slice(*made.get("span") or (made["start"], made["end"]))] == "New  York"
+
+
+@pytest.mark.parametrize(
+    ("cells", "names", "message"),
+    [
+        ([{"text": ["cat", "York"], "answer_start": [8, 27]}], None, r"Row 0: the span \(27, 31\) in a does not fit"),
+        ([[[4, 7]], [[4, 700]]], None, "Row 1: the numbers in a may or may not"),
+        (["4-7"], ["a"], "no span"),
+    ],
+)
+def test_offsets_that_would_go_stale_are_an_error(cells, names, message):
+    with pytest.raises(ValueError, match=message):
+        augment([{"text": TEXT, "a": cell} for cell in cells], filler(), span_columns=names)
+
+
+def test_a_data_frame_and_ragged_rows_keep_their_columns():
+    rows = [{"text": TEXT}, {"text": TEXT, "id": "x"}]
+    for data in (rows, Dataset.from_list(rows[::-1]).to_pandas()[::-1].fillna("")):
+        assert augment(data, filler())[1]["id"] == "x"
+
+
+def test_figures_and_markup_are_not_taken_apart():
+    text = "rose 3.5% to $1,250.50 at 12:30 U.S. <br /> me@here.org #tag"
+    assert [edit["old"] for edit in augment([text], filler(), rate=1)[0]["edits"]] == ["rose", "to", "at"]
 
 
 def test_filters_choose_and_short_rows_are_counted(monkeypatch):

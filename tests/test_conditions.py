@@ -45,6 +45,9 @@ def test_a_saved_model_writes_the_text_of_the_label_asked_for(family, tmp_path):
     swapped = ROWS.select([0, 1]).map(lambda row: {"text": "The mat sat"})
     made = augment(swapped, fill, label_column="pet", protect=["the", "sat"], top_k=1)
     assert list(made["text"]) == ["The cat sat", "The dog sat"]
+    assert list(augment(swapped, fill, label="canine", protect=["the", "sat"], top_k=1)["text"]) == ["The dog sat"] * 2
+    prompts = ROWS.select([0, 1]).rename_column("pet", "label").map(lambda row: {"text": "The <blank:1> sat"})
+    assert [best["sequence"] for best, *_ in fill(prompts)] == ["The cat sat", "The dog sat"]
     with pytest.raises(ValueError, match=r"does not know the label 'bovine'. Its labels are canine, feline"):
         fill("<blank>", label="bovine")
 

@@ -100,7 +100,9 @@ def test_bad_input_is_named(texts, settings, message):
 def scripted(monkeypatch, headlines):
     def measure(self):
         figure = headlines[len(self.checks)]
-        return {"quality_variety": 1.0} | ({"quality_headline": figure} if figure else {})
+        return {"quality_variety": 1.0, "quality_windows": 50, "quality_margin": 0.05} | (
+            {"quality_headline": figure} if figure else {}
+        )
 
     monkeypatch.setattr(quality.QualityCallback, "_measure", measure)
 
@@ -115,7 +117,12 @@ class Generators(TrainerCallback):
 
 @pytest.mark.parametrize(
     ("headlines", "step", "sharpness", "said"),
-    [([50, 60, 40, 45], 5, 2, "helped"), ([50, 60, 55, 50], 2, 1, "did not help"), ([50, 40, None], 4, 2, "collapsed")],
+    [
+        ([50, 60, 40, 45], 5, 2, "helped"),
+        ([50, 60, 55, 50], 2, 1, "did not help"),
+        ([50, 60, 49, 60], 2, 1, "could be chance"),
+        ([50, 40, None], 4, 2, "collapsed"),
+    ],
 )
 def test_a_run_ends_with_its_best_generator_even_if_resumed(headlines, step, sharpness, said, tmp_path, monkeypatch):
     scripted(monkeypatch, headlines)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, chain, islice, pairwise
 from random import Random
 from typing import Any
 
-from ..data.files import Row, cell_label, cell_text, find_column
+from ..data.files import Row, cell_text, find_column
+from ..data.labels import cell_label
 from ..infilling.filler import Request
 from ..infilling.options import MAX_ALTERNATIVES
 from ..infilling.pipeline import TextInfillingPipeline
 from ..infilling.syntax import MAX_BLANKS, Blank, Prompt
-from .offsets import Edit, Span, SpanColumns, apply
+from .annotations import Annotations
+from .offsets import Edit, Span, apply, edited
 from .selection import CONTRACTED, NEGATIONS, Selector, pick
 
 SOURCE, EDITS = "source_row", "edits"
@@ -24,11 +26,13 @@ class Tally:
     variants: int = 0
     short: int = 0  # rows that got fewer variants than asked
     empty: int = 0
+    span_columns: set[str] = field(default_factory=set)
 
     def __str__(self) -> str:
         return (
             f"{self.variants:,} variants of {self.rows:,} rows. Rows with fewer variants than asked: {self.short:,}"
             + (f", of which {self.empty:,} have no text." if self.empty else ".")
+            + (f" Offsets were moved in: {', '.join(sorted(self.span_columns))}." if self.span_columns else "")
         )
 
 
@@ -39,7 +43,8 @@ class Source:
     number: int
     row: Row
     text: str
-    columns: SpanColumns
+    text_column: str
+    span_columns: list[str]
     words: list[Span]
     wanted: float
     label: int
@@ -53,7 +58,10 @@ class Source:
             {"old": old, "new": new, "start": start + shift, "end": start + shift + len(new), "source_start": start}
             for (start, _, old, new), shift in zip(edits, shifts)
         ]
-        return self.columns.after(row or self.row, edits) | {SOURCE: self.number, EDITS: listed}
+        return edited(row or self.row, self.span_columns, self.text_column, edits) | {
+            SOURCE: self.number,
+            EDITS: listed,
+        }
 
 
 class Augmenter:
@@ -82,13 +90,13 @@ class Augmenter:
             if not (isinstance(count, int) and 1 <= count <= MAX_ALTERNATIVES):
                 raise ValueError(f"{name} is {count!r}; it must be from 1 to the limit of {MAX_ALTERNATIVES:,}.")
         self.pipeline, self.text_column, self.label_column = pipeline, text_column, label_column
-        self.span_columns = [span_columns] if isinstance(span_columns, str) else span_columns
+        self.annotations = Annotations(span_columns)
         self.count, self.max_attempts, self.seed = num_augmentations, max_attempts, seed
         self.selector, self.classifier, self.filter = Selector(rate, protect, keep_negations), classifier, filter
         negations = [*NEGATIONS, *CONTRACTED] * keep_negations
         self.options = {"do_sample": True, "num_beams": 1, "top_k": 10, **options, "must_change": True}
         self.options |= {"num_return_sequences": 1, "bad_words": [*(options.get("bad_words") or ()), *negations]}
-        pipeline([], **self.options)  # a bad option is an error now, and not after reading the data
+        self.label = pipeline.options(self.options).label  # a bad option is an error now, not after reading the data
         self.tally = Tally()
 
     def __call__(self, rows: Iterable[tuple[str, Row]], first: int = 0) -> Iterator[Source]:
@@ -120,24 +128,19 @@ class Augmenter:
         if taken := sorted(row.keys() & {SOURCE, EDITS}):
             raise ValueError(f"{place} already has a column {taken[0]}, which augment adds. Rename or drop it.")
         if not text.strip():
-            return Source(number, row, text, SpanColumns([], self.text_column), [], 0, config.label_id(None))
+            return Source(number, row, text, self.text_column, [], [], 0, config.label_id(None))
         column = find_column(row, self.text_column, place)
-        label = cell_label(row, self.label_column, place) if self.label_column else None
-        if self.span_columns is None:
-            columns = SpanColumns.found_in(row, column)
-        else:
-            columns = SpanColumns(
-                [find_column(row, name, place, "--span_columns") for name in self.span_columns], column
-            )
+        label = cell_label(row, self.label_column, place) if self.label_column else self.label
         try:
-            words, wanted = self.selector.free_words(text, columns.spans(row))
+            spans = self.annotations.of(row, column)
+            words, wanted = self.selector.free_words(text, chain(*spans.values()))
             if wanted >= MAX_BLANKS:
                 raise ValueError(f"it would have more blanks than the limit of {MAX_BLANKS:,}. Split it into rows.")
-            return Source(
-                number, row, text, columns, words, wanted, config.label_id(label if config.label_ids else None)
-            )
+            token = config.label_id(label if config.label_ids else None)
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
+        self.tally.span_columns |= spans.keys()
+        return Source(number, row, text, column, list(spans), words, wanted, token)
 
     def _vary(self, sources: list[Source]) -> None:
         for source, verdict in zip(sources, self._classify([source.text for source in sources])):

@@ -1,12 +1,14 @@
 """`maskgan_hf.augment`."""
 
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 
 from datasets import Dataset, Features, IterableDataset, List, Value
 from transformers.utils import logging
 
-from ..data.corpus import class_names, dataset_rows, scratch_file, with_class_names
+from ..data.corpus import dataset_rows, scratch_file
+from ..data.labels import class_names, with_class_names
 from ..infilling.pipeline import TextInfillingPipeline
 from .augmenter import EDITS, SOURCE, Augmenter
 
@@ -19,7 +21,7 @@ _ROWS_AT_ONCE = 256
 def augment(dataset: Any, pipeline: TextInfillingPipeline, **settings: Any) -> Any:
     """Distinct variants of each row, with some words refilled. They keep its columns, and add `source_row` and `edits`.
 
-    A `Dataset` or a list gives a `Dataset`, and an `IterableDataset` another stream. docs/augment.md has more.
+    A `Dataset`, a list or a DataFrame gives a `Dataset`, and an `IterableDataset` another stream.
 
     text_column        where the text is
     label_column       what a model that was trained with labels is conditioned on
@@ -37,7 +39,8 @@ def augment(dataset: Any, pipeline: TextInfillingPipeline, **settings: Any) -> A
     """
     augmenter = Augmenter(pipeline, **settings)
     if not isinstance(dataset, Dataset | IterableDataset):
-        dataset = Dataset.from_list([row for _, row in dataset_rows(dataset, "", augmenter.text_column)])
+        rows = [row for _, row in dataset_rows(dataset, "", augmenter.text_column)]
+        dataset = Dataset.from_dict({name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows))})
     classes, streaming = class_names(dataset), isinstance(dataset, IterableDataset)
 
     def variants(batch: dict[str, list[Any]], numbers: list[int]) -> dict[str, list[Any]]:

@@ -1,6 +1,8 @@
-"""Edits to a text, and the columns of character offsets that have to move with them."""
+"""Edits to a text, and the character offsets in a row that have to move with them."""
 
+import ast
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -9,12 +11,13 @@ from typing import Any, NamedTuple
 from ..data.files import Row
 
 Span = tuple[int, int]
-Move = Callable[[Span, Any], Span]  # from a span, and the text that it claims to cover or None, to its new place
+Move = Callable[[Span, str | None], Span]  # from a span, and the text that it claims to cover, to its new place
 
-_STARTS = ("start", "answer_start", "start_offset", "start_char", "begin")
-_ENDS = ("end", "answer_end", "end_offset", "end_char")
+STARTS = ("start", "answer_start", "start_offset", "start_char", "begin")
+ENDS = ("end", "answer_end", "end_offset", "end_char")
 _TEXTS = ("answer_text", "answer", "text", "word")
-ROW = "(the row's own start and end)"
+ROW = "start and end"  # stands for the row's own columns of those names
+_WHOLE = re.compile(r"\d+(\.0)?")  # pandas writes floats wherever a column has a gap
 
 
 class Edit(NamedTuple):
@@ -31,74 +34,54 @@ def apply(text: str, edits: Sequence[Edit]) -> str:
     return "".join(text[at : edit.start] + edit.new for at, edit in zip(starts, edits)) + text[starts[-1] :]
 
 
-class SpanColumns:
-    """A column holds spans as dicts with a start, as pairs, as SQuAD's dict of lists, or as any of these in JSON."""
+def spans_in(row: Row, name: str, text_column: str) -> list[tuple[Span, str | None]]:
+    """The spans of one column, each with the text that it claims to cover, if it says."""
+    found = []
 
-    def __init__(self, names: Sequence[str], text_column: str) -> None:
-        self.names, self.text_column = names, text_column
+    def note(span: Span, claimed: str | None) -> Span:
+        found.append((span, claimed))
+        return span
 
-    @classmethod
-    def found_in(cls, row: Row, text_column: str) -> "SpanColumns":
-        """The columns whose spans all lie in the row's text, and cover what they say that they do."""
-        names = []
-        for name in (*(name for name in row if name != text_column), ROW):
-            with suppress(ValueError):
-                names += [name] * bool(cls([name], text_column).spans(row))
-        return cls(names, text_column)
+    _moved(row, [name], text_column, note)
+    return found
 
-    def spans(self, row: Row) -> list[Span]:
-        text, found = row[self.text_column], []
 
-        def note(span: Span, claimed: Any) -> Span:
-            if not 0 <= span[0] <= span[1] <= len(text) or claimed not in (None, text[slice(*span)]):
-                raise ValueError(
-                    f"the span {span} does not fit its text. Offsets count characters of {self.text_column}."
-                )
-            found.append(span)
-            return span
+def edited(row: Row, names: Sequence[str], text_column: str, edits: Sequence[Edit]) -> Row:
+    """The row with its text edited and the offsets in these columns moved. No edit may reach into a span."""
 
-        self._moved(row, note)
-        return found
+    def move(span: Span, _: Any) -> Span:
+        shift = sum(len(edit.new) - len(edit.old) for edit in edits if edit.end <= span[0])
+        return span[0] + shift, span[1] + shift
 
-    def after(self, row: Row, edits: Sequence[Edit]) -> Row:
-        """The row with its text edited and its offsets moved. No edit may reach into a span."""
+    return _moved(row, names, text_column, move) | {text_column: apply(row[text_column], edits)}
 
-        def move(span: Span, _: Any) -> Span:
-            shift = sum(len(edit.new) - len(edit.old) for edit in edits if edit.end <= span[0])
-            return span[0] + shift, span[1] + shift
 
-        return self._moved(row, move) | {self.text_column: apply(row[self.text_column], edits)}
-
-    def _moved(self, row: Row, move: Move) -> Row:
-        moved = row | {name: _walk(row.get(name), move) for name in self.names if name != ROW}
-        own = {name: cell for name, cell in row.items() if name != self.text_column}
-        return moved | (_record(own, move) or {} if ROW in self.names else {})
+def _moved(row: Row, names: Sequence[str], text_column: str, move: Move) -> Row:
+    moved = row | {name: _walk(row.get(name), move) for name in names if name != ROW}
+    own = {name: cell for name, cell in row.items() if name != text_column}
+    return moved | (_record(own, move) or {} if ROW in names else {})
 
 
 def _walk(value: Any, move: Move) -> Any:
-    if isinstance(value, str) and value[:1] in ("[", "{"):
-        try:
-            parsed = json.loads(value)
-        except json.JSONDecodeError:
-            return value
-        return value if (moved := _walk(parsed, move)) == parsed else json.dumps(moved, ensure_ascii=False)
+    if isinstance(value, str) and value[:1] in ("[", "{", "("):
+        for read, write in ((json.loads, lambda cell: json.dumps(cell, ensure_ascii=False)), (ast.literal_eval, repr)):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                parsed = read(value)  # type: ignore[operator]
+                return value if (moved := _walk(parsed, move)) == parsed else write(moved)  # type: ignore[operator]
     if isinstance(value, Mapping):
         changes = _record(value, move)
         return {name: _walk(cell, move) for name, cell in value.items()} if changes is None else {**value, **changes}
     if not isinstance(value, list | tuple):
         return value
-    return [[*move((item[0], item[1]), None), *item[2:]] if _is_pair(item) else _walk(item, move) for item in value]
-
-
-def _is_pair(item: Any) -> bool:
-    """[start, end], or [start, end, label]."""
-    shaped = isinstance(item, list | tuple) and len(item) in (2, 3) and all(type(n) is int for n in item[:2])
-    return shaped and item[0] < item[1] and all(isinstance(label, str) for label in item[2:])
+    pair = len(value) in (2, 3) and all(type(n) is int for n in value[:2]) and 0 <= value[0] < value[1]
+    if pair and all(isinstance(label, str) for label in value[2:]):
+        return type(value)([*move((value[0], value[1]), None), *value[2:]])
+    return type(value)(_walk(item, move) for item in value)
 
 
 def _record(record: Mapping[str, Any], move: Move) -> dict[str, Any] | None:
     """The new values of a dict's start and end, which may be lists, or None if it is no span."""
-    keys = [next((key for key in names if key in record), "") for names in (_STARTS, _ENDS, _TEXTS)]
+    keys = [next((key for key in names if key in record), "") for names in (STARTS, ENDS, _TEXTS)]
     if not keys[0] or not any(keys[1:]):
         return None
     if isinstance(record[keys[0]], list):
@@ -107,13 +90,14 @@ def _record(record: Mapping[str, Any], move: Move) -> dict[str, Any] | None:
         moved: Sequence[Any] = [[pair[side] for pair in pairs] for side in range(2)]
     else:
         moved = _span(*map(record.get, keys), move=move)
-    return {key: value for key, value in zip(keys, moved) if key and type(value) is type(record[key])}
+    return {key: value for key, value in zip(keys, moved) if key and record[key] is not None}
 
 
 def _span(*cells: Any, move: Move) -> tuple[Any, Any]:
     start, end, text = cells
     text = text if isinstance(text, str) else None
-    if not str(start).isdecimal() or not (text if end is None else str(end).isdecimal()):
+    if not _WHOLE.fullmatch(str(start)) or not (text if end is None else _WHOLE.fullmatch(str(end))):
         return start, end  # such as -1 for no answer
-    first, last = move((int(start), int(start) + len(text or "") if end is None else int(end)), text)
-    return type(start)(first), type(start)(last)
+    first = int(float(start))
+    first, last = move((first, first + len(text or "") if end is None else int(float(end))), text)
+    return type(start)(first), type(start if end is None else end)(last)

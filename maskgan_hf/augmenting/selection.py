@@ -19,7 +19,9 @@ CONTRACTED = ("n't", "n’t")
 
 # Quotes around a word are not part of it. Markup, addresses and such are not words, and are never refilled.
 _WORD = regex.compile(rf"(?V1)[{UNSPACED}]|(?!['’]){WORD_CHARACTER.pattern}+(?<!['’])")
-_NOT_PROSE = regex.compile(r"</?\w[^<>\n]{0,200}>|&#?\w{1,12};|(?:https?://|www\.)\S+|(?<!\S)\S*[@_/\\]\S*|[#]\w+")
+_MARKUP = r"</?\w[^<>\n]{0,200}>|&#?\w{1,12};|(?:https?://|www\.)\S+|(?<!\S)\S*[@_/\\]\S*|#\w+"
+_FIGURES = r"[$€£]?(?<!\d)\d+(?:[.,:]\d+)+|[$€£]\d+|(?<!\d)\d+%|\b(?:\p{L}\.){2,}"  # as in 3.5, $20, 7% and U.S.
+_NOT_PROSE = regex.compile(f"{_MARKUP}|{_FIGURES}")
 
 
 class Selector:

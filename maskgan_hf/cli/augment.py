@@ -66,12 +66,15 @@ def main(argv: list[str]) -> None:
 
     handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # and so clean up
     try:
-        write_rows(variants(), output, args.text_column)
+        cells = write_rows(variants(), output, args.text_column, like=Path(args.input))
     finally:
         signal.signal(signal.SIGTERM, handler)
-    print(
-        f"Wrote {output}: {augmenter.tally}" + f" Blank lines left out: {len(blank):,}." * bool(blank), file=sys.stderr
-    )
+    notes = [f"Wrote {output}: {augmenter.tally}", f"Blank lines left out: {len(blank):,}." * bool(blank)]
+    if cells:
+        notes.append(
+            f"{cells:,} other cells got an apostrophe, to be no formulas; JSON Lines would keep them as they are."
+        )
+    print(*filter(None, notes), file=sys.stderr)
 
 
 def _parser() -> Parser:

@@ -14,9 +14,10 @@ from uuid import uuid4
 
 import datasets
 import pyarrow as pa
-from datasets import ClassLabel, Dataset, IterableDataset
+from datasets import Dataset, IterableDataset
 
-from .files import Row, cell_label, cell_text, find_column
+from .files import Row, cell_text, find_column
+from .labels import cell_label, class_names, with_class_names
 from .layouts import NO_TOKEN
 from .vocabulary import Vocabulary
 from .windows import cut
@@ -49,24 +50,12 @@ def store_texts(rows: Iterable[tuple[str, Row]], column: str, label_column: str 
 
 
 def dataset_rows(rows: Any, name: str, column: str = "text") -> Iterator[tuple[str, Row]]:
-    """Each row of a dataset or a list, after the name of its place. A `ClassLabel` comes as its name."""
+    """Each row of a dataset, a list or a DataFrame, after the name of its place. A `ClassLabel` comes as its name."""
     if isinstance(rows, str | Path | dict):
         raise ValueError(f"Expected a Dataset or a list of texts, not a {type(rows).__name__}.")
-    classes = class_names(rows)
+    classes, rows = class_names(rows), rows.to_dict("records") if hasattr(rows, "iterrows") else rows
     for number, row in enumerate(rows.with_format(None) if hasattr(rows, "with_format") else rows):
         yield f"{name}, row {number}", with_class_names({column: row} if isinstance(row, str) else row, classes)
-
-
-def class_names(rows: Any) -> dict[str, list[str]]:
-    features = getattr(rows, "features", None) or {}
-    return {name: feature.names for name, feature in features.items() if isinstance(feature, ClassLabel)}
-
-
-def with_class_names(row: Row, classes: dict[str, list[str]]) -> Row:
-    named = {
-        name: names[row[name]] if row[name] is not None and row[name] >= 0 else None for name, names in classes.items()
-    }
-    return row | named
 
 
 def list_labels(rows: Any, column: str, known: Collection[str]) -> Collection[str]:

@@ -57,13 +57,6 @@ def cell_text(row: Row, column: str, place: str) -> str:
     return as_text(row[column if column in row else find_column(row, column, place)], place) if row else ""
 
 
-def cell_label(row: Row, column: str, place: str) -> str:
-    label = row[find_column(row, column, place, "--label_column")]
-    if not isinstance(label, str | int | float) or label != label or not str(label).strip():
-        raise ValueError(f"{place}: its {column} is {label!r:.40}. Each row needs one label: a string or a number.")
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
-
-
 def as_text(cell: object, place: str) -> str:
     if cell is None:
         return ""

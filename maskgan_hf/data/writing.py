@@ -34,19 +34,25 @@ def check_writable(path: Path) -> None:
         raise ValueError(f"{path} is a folder. Name a file.")
 
 
-def write_rows(rows: Iterable[Row], path: Path, column: str) -> None:
-    """In the format that the name ends in. A text file gets `column` alone."""
+def write_rows(rows: Iterable[Row], path: Path, column: str, like: Path | None = None) -> int:
+    """In the format that the name ends in. Gives the number of cells that were kept from being formulas.
+
+    A text file gets `column` alone. A Parquet file takes its types from `like`, if that is one too.
+    """
+    guarded = 0
     with _atomically(path) as partial:
         if file_kind(path) == ".parquet":
-            return _write_parquet(iter(rows), partial)
+            _write_parquet(iter(rows), partial, like)
+            return 0
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         with opener(partial, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file:
             if is_table(path):
-                _write_table(iter(rows), file, "\t" if file_kind(path) == ".tsv" else ",")
+                guarded = _write_table(iter(rows), file, "\t" if file_kind(path) == ".tsv" else ",")
             elif file_kind(path) == ".txt":
                 file.writelines(" ".join(_own(row, column).splitlines()) + "\n" for row in rows)
             else:
                 file.writelines(_json(row) + "\n" for row in rows)
+    return guarded
 
 
 @contextmanager
@@ -70,15 +76,18 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _write_table(rows: Iterator[Row], file: Any, delimiter: str) -> None:
+def _write_table(rows: Iterator[Row], file: Any, delimiter: str) -> int:
     head = list(islice(rows, _FIRST_ROWS))
     names = list(dict.fromkeys(chain(*head)))
     # Every text is quoted, or a spreadsheet that splits at semicolons could find a formula inside one.
     writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([list(map(_cell, names))] * bool(names))
+    guarded = 0
     for row in chain(head, rows):
         _check_columns(row, names)
         writer.writerow([_cell(row.get(name)) for name in names])
+        guarded += sum(isinstance(cell, str) and looks_like_a_formula(cell) for cell in row.values())
+    return guarded
 
 
 def _cell(value: Any) -> Any:
@@ -86,21 +95,26 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and looks_like_a_formula(value) else value
 
 
-def _write_parquet(rows: Iterator[Row], path: Path) -> None:
+def _write_parquet(rows: Iterator[Row], path: Path, like: Path | None) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
     chunk = list(islice(rows, _FIRST_ROWS))
     try:
-        schema = pa.table({name: [row.get(name) for row in chunk] for name in dict.fromkeys(chain(*chunk))}).schema
+        known = (
+            parquet.read_schema(like) if like and like.is_file() and file_kind(like) == ".parquet" else pa.schema([])
+        )
+        others = [name for name in dict.fromkeys(chain(*chunk)) if name not in known.names]
+        found = pa.table({name: [row.get(name) for row in chunk] for name in others}).schema
+        schema = pa.schema([*known, *found], known.metadata)
         with parquet.ParquetWriter(path, schema) as writer:
             while chunk:
                 for row in chunk:
                     _check_columns(row, schema.names)
                 writer.write(pa.Table.from_pylist(chunk, schema))
                 chunk = list(islice(rows, _FIRST_ROWS))
-    except pa.ArrowException as error:
-        raise ValueError(f"Parquet needs one type in each column: {error}. Write JSON Lines.") from error
+    except (pa.ArrowException, OverflowError) as error:
+        raise ValueError(f"Parquet cannot hold these rows: {error}. Write JSON Lines.") from error
 
 
 def _check_columns(row: Row, names: list[str]) -> None:

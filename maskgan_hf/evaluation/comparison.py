@@ -47,8 +47,8 @@ def evaluate_models(
         Path(output_dir).mkdir(parents=True, exist_ok=True)
     mauve = metrics.Mauve() if args.mauve else None
     contestants = load_contestants(models, device, args.seed)
-    held_out = _windows(texts, text_column, contestants, args)
-    notes = []
+    held_out, empty = _windows(texts, text_column, contestants, args)
+    notes = [f"Empty rows left out: {empty:,}."] * bool(empty)
     if args.judge:
         judge = load_judge(args.judge, device)
     else:
@@ -56,13 +56,15 @@ def evaluate_models(
             taught, held_out = _halves(held_out)
             notes.append("The judge learned from half of the held-out text. Training text would make a better one.")
         else:
-            taught = _windows(train_texts, text_column, contestants, args)
+            taught = _windows(train_texts, text_column, contestants, args)[0]
         decode = contestants[0].sampler.reader.vocabulary.decode
         lessons = list(map(decode, _some(taught, windows_needed(args.judge_steps), args.seed)))
         judge = judge_of_texts(lessons, args.judge_steps, args.seed + 1000, device)
 
-    comparison = _Comparison(_passages(held_out, contestants, args), judge, args, mauve)
-    results = comparison.run(contestants)
+    passages = _passages(held_out, contestants, args)
+    if unfit := min(len(held_out), args.num_samples) - len(passages):
+        notes.append(f"Windows left out because a blank held no token for one of the models: {unfit:,}.")
+    results = _Comparison(passages, judge, args, mauve).run(contestants)
     results["verdict"] = verdicts(results["curves"]) + notes
     if output_dir is not None:
         Path(output_dir, "results.json").write_text(json.dumps(results, indent=1), encoding="utf-8")
@@ -71,13 +73,16 @@ def evaluate_models(
     return results
 
 
-def _windows(texts: Any, column: str, contestants: Sequence[Contestant], args: EvaluationArguments) -> Dataset:
+def _windows(
+    texts: Any, column: str, contestants: Sequence[Contestant], args: EvaluationArguments
+) -> tuple[Dataset, int]:
+    """And the number of empty rows."""
     first = contestants[0].sampler
     config, end = first.generator.config, first.reader.separator
-    stored = store_texts(dataset_rows(texts, "The text", column), column)[0]
+    stored, empty = store_texts(dataset_rows(texts, "The text", column), column)
     if not len(stored):
         raise ValueError("There is no text to evaluate on, or to train the judge on.")
-    return as_windows(
+    windows = as_windows(
         stored,
         first.reader.vocabulary,
         length=args.window_length or min(other.sampler.generator.config.window_length for other in contestants),
@@ -86,6 +91,7 @@ def _windows(texts: Any, column: str, contestants: Sequence[Contestant], args: E
         column=column,
         reserved=set(config.reserved_ids),
     )
+    return windows, empty
 
 
 def _halves(windows: Dataset) -> tuple[Dataset, Dataset]:

@@ -14,6 +14,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    PreTrainedConfig,
     PreTrainedTokenizerBase,
     get_linear_schedule_with_warmup,
 )
@@ -127,18 +128,24 @@ class LSTMJudge(Judge):
         return self.model.backbone(None, tokens, F.pad(wanted, (1, 0)))[:, 1:]
 
 
-def load_judge(name: str, device: torch.device) -> Judge:
-    """Any causal language model, or an LSTM that `maskgan train` took through the language-model stage alone."""
+def check_judge(name: str) -> PreTrainedConfig:
+    """Any causal language model will do, or an LSTM that was trained through the language-model stage alone."""
     check_model_name(name)
-    config, tokenizer = AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
-    if not config.model_type.startswith("maskgan"):
-        if config.is_encoder_decoder or not any(map(_is_causal, config.architectures or ["CausalLM"])):
-            raise ValueError(f"{name} cannot judge: it is not a causal language model, as gpt2 is.")
-        return CausalJudge(AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device), tokenizer, name)
-    generator = MaskGANGenerator.from_pretrained(name)
-    if generator.config.trained or not generator.backbone.learns_language_first:
-        raise ValueError(f"{name} cannot judge: it fills blanks. Train a judge with lm_steps and no other stage.")
-    return LSTMJudge(generator.to(device), tokenizer, name)
+    config = AutoConfig.from_pretrained(name)
+    if config.model_type.startswith("maskgan"):
+        own = getattr(config, "generator_config", config)
+        if getattr(own, "trained", True) or own.base_config:
+            raise ValueError(f"{name} cannot judge: it fills blanks. Train a judge with lm_steps and no other stage.")
+    elif config.is_encoder_decoder or not any(map(_is_causal, config.architectures or ["CausalLM"])):
+        raise ValueError(f"{name} cannot judge: it is not a causal language model, as gpt2 is.")
+    return config
+
+
+def load_judge(name: str, device: torch.device) -> Judge:
+    config, tokenizer = check_judge(name), AutoTokenizer.from_pretrained(name)
+    if config.model_type.startswith("maskgan"):
+        return LSTMJudge(MaskGANGenerator.from_pretrained(name).to(device), tokenizer, name)
+    return CausalJudge(AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device), tokenizer, name)
 
 
 def _is_causal(architecture: str) -> bool:

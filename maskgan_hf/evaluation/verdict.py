@@ -25,7 +25,7 @@ def _verdict(curve: dict[str, Any], baseline: dict[str, Any]) -> list[str]:
     if "ratio" not in own:
         low, high = own["interval"]
         return [
-            f"{name}: {'the baseline' if curve is baseline else 'gain'}.",
+            f"{name}: {'the baseline' if curve is baseline else 'not comparable, as the baseline has no headline'}.",
             f"{figure} ({low:.1f} to {high:.1f}).",
             caveat,
         ]

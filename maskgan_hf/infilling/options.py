@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from ..configuration import setting
+from ..data.labels import label_name
 
 MAX_ALTERNATIVES = 1_000
 
@@ -74,7 +75,7 @@ _PHRASES = (
 _RULES: dict[str, tuple[Any, Any, str]] = {
     **dict.fromkeys(("num_return_sequences", "num_beams", "num_candidates", "max_new_tokens"), _COUNT),
     **dict.fromkeys(("do_sample", "must_change"), (bool, lambda _: True, "True or False")),
-    "label": ((str, Integral), lambda _: True, "a string or a whole number"),
+    "label": ((str, Real), label_name, "a string or a number"),
     "temperature": (*_POSITIVE[:2], "a number above 0; for no randomness, pass do_sample=False"),
     "repetition_penalty": _POSITIVE,
     "top_k": (Integral, lambda n: n >= 0, "a whole number, or 0 for no limit"),
@@ -109,6 +110,6 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
                 raise ValueError(f"{name} is {value!r:.60}; it must be {expected}.")
         except re.error as error:
             raise ValueError(f"{name} {value!r} is not {expected}: {error}.") from error
-        plain: dict[Any, Any] = {Integral: int, Real: float, _PHRASES[0]: list, (str, Integral): str}
+        plain: dict[Any, Any] = {Integral: int, Real: float, _PHRASES[0]: list, (str, Real): label_name}
         checked[name] = plain[kind](value) if kind in plain else value
     return checked

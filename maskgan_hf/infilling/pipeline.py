@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModel, Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from ..backbones import in_int8, pretrained_class, store_for_filling
+from ..data.labels import class_names, label_name, with_class_names
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
 from ..saving import MaskGANPreTrainedModel, tokenizer_of, upload
@@ -48,17 +49,19 @@ class TextInfillingPipeline(Pipeline):
         super().__init__(as_filling_model(model, tokenizer), tokenizer, **{"task": TASK, **setup})
         self.filler = Filler(in_int8(self.model) if int8 else self.model, tokenizer)
         self._given = check(kwargs)
-        self._options({})
+        self.options({})
 
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
         """A prompt gives a list of results, best first, and a list of prompts a list of such lists.
 
         A dataset or a generator gives an iterator of them, which reads ahead only a little.
         """
-        options = self._options(kwargs)
+        options = self.options(kwargs)
         if isinstance(inputs, str | bytes | Mapping) or not (isinstance(inputs, Iterable) or _is_dataset(inputs)):
             return next(self._stream(iter([self.preprocess(inputs, options)]), options, first_chunk=1))
         rows = (inputs[row] for row in range(len(inputs))) if not isinstance(inputs, Iterable) else inputs
+        if classes := class_names(inputs):
+            rows = (with_class_names(row, classes) for row in rows)
         prompts = (self.preprocess(prompt, options, row) for row, prompt in enumerate(rows))
         if _is_dataset(inputs) or not isinstance(inputs, Sized):
             return self._stream(prompts, options, first_chunk=1)
@@ -67,7 +70,7 @@ class TextInfillingPipeline(Pipeline):
 
     def attempt(self, requests: list[Request], **kwargs: Any) -> list[Results]:
         """As a call on prompts that are already parsed, except that one whose rules cannot be met has no result."""
-        return self._forward(requests, self._options(kwargs))
+        return self._forward(requests, self.options(kwargs))
 
     def explain(self, completed: str | Mapping[str, Any], label: str | int | None = None) -> list[dict[str, Any]]:
         """A row for each token of the fills in a result, of the spans in `{"text", "spans"}`, or of a whole text.
@@ -76,7 +79,7 @@ class TextInfillingPipeline(Pipeline):
         `reward`, `return`, `baseline` and `advantage` that training would assign. Without one those are None.
         """
         with self._running():
-            label = self._options({"label": label} if label is not None else {}).label
+            label = self.options({"label": label} if label is not None else {}).label
             return explain(self.filler, completed, self.filler.generator.config.label_id(label))
 
     def preprocess(self, inputs: Any, options: FillOptions, row: int = 0) -> Request:
@@ -85,7 +88,7 @@ class TextInfillingPipeline(Pipeline):
         own = inputs.get("label") if isinstance(inputs, Mapping) and config.label_ids else None
         try:
             prompt = parse(inputs, None if options.blank_pattern is None else re.compile(options.blank_pattern))
-            return Request(prompt, config.label_id(own if options.label is None else options.label))
+            return Request(prompt, config.label_id(options.label or (None if own is None else label_name(own))))
         except ValueError as error:
             raise ValueError(f"Row {row}: {error}") from None
 
@@ -105,7 +108,7 @@ class TextInfillingPipeline(Pipeline):
         """The options that this pipeline was made with become the saved model's defaults."""
         # The inherited method would mark the folder as needing `trust_remote_code`.
         config = (self.model.generator if isinstance(self.model, MaskGANModel) else self.model).config
-        before, options = config.fill_defaults, self._options({})
+        before, options = config.fill_defaults, self.options({})
         names = (before.keys() | self._given.keys() | {"do_sample"}) - {"batch_size"}
         values = {name: getattr(options, name) for name in sorted(names)}
         config.fill_defaults = {name: getattr(value, "pattern", value) for name, value in values.items()}
@@ -122,7 +125,8 @@ class TextInfillingPipeline(Pipeline):
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         return {}, check(kwargs), {}
 
-    def _options(self, given: dict[str, Any]) -> FillOptions:
+    def options(self, given: dict[str, Any]) -> FillOptions:
+        """What a call with these options would run with."""
         options = FillOptions.resolve(self.filler.generator.config.fill_defaults, self._given | given)
         self.filler.generator.config.label_id(options.label)
         if options.num_candidates > 1 and not self.filler.has_discriminator:

@@ -57,6 +57,7 @@ class StageCallback(TrainerCallback):
         control.should_log = control.should_log or args.logging_strategy != "no"
         # The discriminator's warm-up leaves the generator, and so the perplexity, as it was.
         control.should_evaluate |= self.trainer.eval_dataset is not None and stage != "discriminator"
+        control.should_save |= control.should_evaluate and args.load_best_model_at_end  # it may be the best
         if stage == "lm":
             self.trainer.model.generator.backbone.adopt_language_model()
         if stage == "mle" and not control.should_evaluate:
@@ -185,14 +186,7 @@ class StageProgress(ProgressCallback):
 
     def on_log(self, args: Any, state: TrainerState, control: TrainerControl, logs: Any = None, **kwargs: Any) -> None:
         hidden = (
-            "epoch",
-            "loss",
-            "eval_loss",
-            "total_flos",
-            "train_loss",
-            "return",
-            "advantage",
-            "quality_temperature",
+            "epoch loss eval_loss total_flos train_loss return advantage quality_temperature quality_windows".split()
         )
         shown = [
             f"{name} {value:.4g}"

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from accelerate.utils import broadcast_object_list
 from safetensors import safe_open
@@ -19,7 +20,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from ..evaluation.judges import Judge, judge_of_texts, judged, load_judge, windows_needed
 from ..evaluation.passages import bracketed, hold_out
-from ..evaluation.sweep import HIGHEST, Point, Sampler, assess, headline, sweep
+from ..evaluation.sweep import HIGHEST, Point, Sampler, assess, bootstrap_weights, headline, resampled_headlines, sweep
 from .sharding import load_weights, whole_weights
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _BEST = "best_generator.safetensors"
 _FEWEST_STEPS_BETWEEN = 50
 _COLLAPSE = 2.0  # times the headline at the start
 _SHOWN = 3
+_FEWEST_WINDOWS = 50  # with fewer, nearly every bigram is distinct at any temperature
 _IN_WHOLE_WORDS = {"contiguous": "phrase", "random": "spans"}  # the judge has its own tokens, and knows no half words
 
 
@@ -74,22 +76,23 @@ class QualityCallback(TrainerCallback):
             if self.steps and self.trainer.args.keep_best:
                 self._say("With no validation text to check it on, the adversarial stage may not have helped.")
             return
-        start, best, self.kept = self.checks[0], min(self.checks, key=_score), self.checks[-1]
+        start, best, self.kept = self.checks[0], self._best(self.checks), self.checks[-1]
         restoring = self.trainer.args.keep_best and self.best_weights
         if restoring:
             load_weights(self.trainer.model.generator, self.best_weights)
             self.trainer.model.generator.config.sharpness, self.kept = self.best_sharpness, best
         measure = "validation judge perplexity at the real text's variety"
-        if _score(self.kept) < _score(start):
+        if _beats(self.kept, start):
             result = (
-                f"The adversarial stage helped: it took {measure} from {_score(start):.1f} to {_score(self.kept):.1f}. "
+                f"The adversarial stage helped: it took {measure} from {_shown(start)} to {_shown(self.kept)}. "
                 f"The generator is that of step {self.kept['step']:,}."
             )
         else:
             later = min(self.checks[1:], key=_score) if restoring else self.kept
             result = (
-                f"The adversarial stage did not help: {measure} was {_score(start):.1f} before it and "
-                f"{_score(later):.1f} at step {later['step']:,}. "
+                f"The adversarial stage did not help: {measure} was {_shown(start)} before it and "
+                f"{_shown(later)} at step {later['step']:,}. "
+                + _doubt(later) * (_score(later) < _score(start))
                 + ("The generator is the one from before it." if restoring else "Set keep_best to undo such a stage.")
             )
         self.outcome = " ".join(filter(None, [self._collapse(), result]))
@@ -104,6 +107,9 @@ class QualityCallback(TrainerCallback):
             self.best_weights = {name: tensor.clone() for name, tensor in load_file(checkpoint / _BEST).items()}
             with safe_open(checkpoint / _BEST, "pt") as file:
                 self.best_sharpness = float(file.metadata()["sharpness"])
+
+    def _best(self, checks: list[dict[str, float]]) -> dict[str, float]:
+        return min((check for check in checks if _beats(check, checks[0])), key=_score, default=checks[0])
 
     def _collapse(self) -> str:
         start, last = self.checks[0], self.checks[-1]
@@ -124,7 +130,7 @@ class QualityCallback(TrainerCallback):
         trainer.release_weights()
         if not (figures := broadcast_object_list([figures])[0]):
             return
-        if trainer.args.keep_best and (not self.checks or _score(figures) < min(map(_score, self.checks))):
+        if trainer.args.keep_best and self._best([*self.checks, figures]) is figures:
             self.best_weights, self.best_sharpness = whole_weights(generator), generator.config.sharpness
         pending = control.should_log  # logging clears it
         trainer.log(figures)
@@ -139,7 +145,10 @@ class QualityCallback(TrainerCallback):
         own = next(point for point in points if point.temperature == 1.0)
         for passage in own.passages[:_SHOWN]:
             self._say(f"  {bracketed(passage)!r}")
+        weights = bootstrap_weights(len(real.passages), seed=0, resamples=200)
         figures = {
+            "windows": len(real.passages),
+            "margin": math.expm1(2 * np.log(resampled_headlines(points, real, weights)).std()),
             "variety": own.variety / real.variety,
             "perplexity": sampler.perplexity(real.passages),
             **judged(own.losses),
@@ -176,6 +185,18 @@ class QualityCallback(TrainerCallback):
 def _score(check: dict[str, float]) -> float:
     headline = check.get("quality_headline", math.inf)
     return math.inf if math.isnan(headline) else headline
+
+
+def _beats(check: dict[str, float], start: dict[str, float]) -> bool:
+    return check["quality_windows"] >= _FEWEST_WINDOWS and _score(check) * (1 + check["quality_margin"]) < _score(start)
+
+
+def _doubt(check: dict[str, float]) -> str:
+    return f"On {check['quality_windows']:,} windows that could be chance; more validation text would tell. "
+
+
+def _shown(check: dict[str, float]) -> str:
+    return f"{_score(check):.1f}" if _score(check) < math.inf else "out of reach"
 
 
 def _spread(windows: Any, count: int) -> list[list[int]]:

@@ -36,6 +36,8 @@ class SavingMixin(Trainer):
                     shutil.rmtree(folder)
             if checkpoint is None:
                 shutil.rmtree(Path(self.args.output_dir) / "mle", ignore_errors=True)
+                if Path(self.args.output_dir, "config.json").exists():  # the card of the run that is being replaced
+                    Path(self.args.output_dir, "README.md").unlink(missing_ok=True)
         if checkpoint and (step := saved_step(Path(checkpoint)) or 0) >= self.args.max_steps:
             self._load_from_checkpoint(checkpoint)  # Trainer would take one step too many
             self.state = TrainerState.load_from_json(f"{checkpoint}/{TRAINER_STATE_NAME}")

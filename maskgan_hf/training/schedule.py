@@ -21,8 +21,9 @@ def stage_lengths(args: MaskGANTrainingArguments, defaults: dict[str, Any], tota
         if left < 0 or (left and not any(shares.values())):
             raise ValueError(f"The stages' steps add up to {total - left}, but the run is to take {total}. Drop one.")
         whole = sum(shares.values()) or 1
+        fewest = int(left >= 2 * len(shares))  # rounding should drop no stage
         largest = max(shares, key=lambda stage: shares[stage], default=None)
-        shares = {stage: left * share // whole for stage, share in shares.items()}
+        shares = {stage: max(left * share // whole, min(share, fewest)) for stage, share in shares.items()}
         if largest:
             shares[largest] += left - sum(shares.values())
     lengths = given | shares

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, ProgressCallback, Trainer, get_constant_schedule
 from transformers.trainer_utils import EvalLoopOutput
 
-from ..backbones import check_model_name
 from ..data.corpus import Labelling, as_windows, list_labels
 from ..data.layouts import Batch, pad
 from ..data.masks import Masker
 from ..data.vocabulary import Vocabulary
+from ..evaluation.judges import check_judge
 from ..modeling import MaskGANModel, Reinforce
 from ..saving import tokenizer_of
 from .arguments import NETWORKS, MaskGANTrainingArguments
@@ -86,7 +86,7 @@ class MaskGANTrainer(SavingMixin, ShardingMixin, Trainer):
         )
         self.masker.vocabulary.check_fits(backbone.config.vocab_size)
         if args.judge:
-            check_model_name(args.judge)  # now, and not after hours of training
+            check_judge(args.judge)  # now, and not after hours of training
         self.rewards = RewardFunctions(
             reward_funcs or (), args.reward_weights, self.masker.vocabulary, backbone.config.label_ids
         )
@@ -99,6 +99,7 @@ class MaskGANTrainer(SavingMixin, ShardingMixin, Trainer):
         args.max_steps = self.schedule.total
         if given.sharpness is None:  # a short stage has no time to win back the variety that sharpening costs
             args.sharpness = round((args.sharpness or 1) ** min(lengths["adversarial"] / _STEPS_FOR_SHARPNESS, 1), 2)
+            args.sharpness = max(args.sharpness, 1.0 if lengths["mle"] else backbone.config.sharpness)
 
         super().__init__(
             model,
