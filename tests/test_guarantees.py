@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from tiny import build
 from transformers import pipeline
 
+from maskgan_hf.decoding.rules import Form, Progress
+
 TRICKY = [
     " ",
     "  ",
@@ -147,3 +149,9 @@ def test_banned_words_in_any_case_and_tokenisation(fill):
     banned = sorted(set(words()))
     assert len(banned) > 5
     assert not set(words(bad_words=[word.upper() for word in banned])) & set(banned)
+
+
+def test_only_a_texts_first_word_must_have_a_capital():
+    form = Form(2, 2, 1, 9, lead=True, capital=True, letter_in_each_word=True)
+    assert form.after(Progress(), b" the") is None
+    assert form.after(form.after(Progress(), b" The"), b" cat") is not None

@@ -4,13 +4,18 @@ import argparse
 import random
 import statistics
 
-from lexicon import labelled
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from transformers import pipeline
 
 from maskgan_hf import augment
+from maskgan_hf.data.files import read_rows
+
+
+def labelled(path: str) -> tuple[list[str], list[str]]:
+    rows = [row for _, row in read_rows(path, "text", "utf-8-sig") if row]
+    return [row["text"] for row in rows], [str(row["label"]) for row in rows]
 
 
 def accuracy(rows: list[dict], copies: int, test: tuple[list[str], list[str]]) -> float:
@@ -26,7 +31,7 @@ def main() -> None:
     parser.add_argument("--model", default="google-t5/t5-small")
     parser.add_argument("--int8", action="store_true")
     parser.add_argument("--num_augmentations", type=int, default=2)
-    parser.add_argument("--words", type=int, default=60, help="Each training review is cut to its last so many.")
+    parser.add_argument("--words", type=int, default=50, help="Each training review is cut to its last so many.")
     args = parser.parse_args()
 
     texts, labels = labelled(args.train_file)

@@ -15,4 +15,4 @@ learning_rate: 4.0e-3
 lm_steps: 1400
 mle_steps: 1200
 discriminator_steps: 60
-adversarial_steps: 200
+adversarial_steps: 500

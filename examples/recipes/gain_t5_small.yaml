@@ -14,7 +14,7 @@ discriminator_learning_rate: 3.0e-4
 generator_learning_rate: 5.0e-5
 mle_steps: 250
 discriminator_steps: 20
-adversarial_steps: 100
+adversarial_steps: 250
 judge: distilbert/distilgpt2
 logging_steps: 20
 save_steps: 250

@@ -6,7 +6,7 @@ mask_strategy: contiguous
 mask_rate: 0.5
 hint_rate: 0.0
 learning_rate: 4.0e-3
-mle_steps: 2500
+mle_steps: 1500
 discriminator_steps: 0
 adversarial_steps: 0
 seed: 1  # so that it does not see the first run's windows in the same order

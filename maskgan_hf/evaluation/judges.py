@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -61,6 +62,8 @@ def judged(losses: Sequence[Losses]) -> dict[str, float | None]:
 class Judge(ABC):
     def __init__(self, model: Any, reader: Reader, name: str) -> None:
         self.model, self.reader, self.name = model, reader, name
+        # The real passages and the headline's are each scored for several metrics.
+        self._losses_of = lru_cache(8)(self._losses)
 
     @abstractmethod
     def log_probs(self, tokens: Tensor, wanted: Tensor) -> Tensor:
@@ -70,8 +73,11 @@ class Judge(ABC):
     def states(self, tokens: Tensor, wanted: Tensor) -> Tensor:
         """[B, T] -> [B, T, H], the hidden state after each token."""
 
-    @torch.no_grad()
     def losses(self, passages: Sequence[Passage]) -> list[Losses]:
+        return self._losses_of(tuple(map(tuple, passages)))
+
+    @torch.no_grad()
+    def _losses(self, passages: Sequence[Passage]) -> list[Losses]:
         parts = [list(map(self.reader.tokens, passage)) for passage in passages]
         found = {}
         for rows, tokens, lengths in self._batches([list(chain(*row)) for row in parts]):
