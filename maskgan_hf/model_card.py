@@ -1,5 +1,6 @@
 """The README of a saved model, written from the `record` that training left in its config."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def _card(model: Any, repo_id: str | None) -> str:
 
 
 def _usage(fills: bool, repo_id: str | None) -> str:
-    name, place = repr(repo_id or "."), "this repository" if repo_id else "this folder"
+    name, place = json.dumps(repo_id or "."), "this repository" if repo_id else "this folder"
     if not fills:
         lines = ["from transformers import AutoModel", "", f"model = AutoModel.from_pretrained({name})  # {place}"]
     else:

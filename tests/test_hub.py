@@ -85,7 +85,7 @@ def test_push_and_load_again_in_a_fresh_process(tmp_path):
     for name in ("whole", "command", "pipeline", "generator", "discriminator", "critic"):
         own = Hub.repositories[f"me/{name}"]
         assert own.keys() == weights | ({"tokenizer.json", "tokenizer_config.json"} if name != "critic" else set())
-        assert all(part in own["README.md"].decode() for part in (f"'me/{name}'", "| MaskMLE | 1 |", "## Limits"))
+        assert all(part in own["README.md"].decode() for part in (f'"me/{name}"', "| MaskMLE | 1 |", "## Limits"))
         assert not any(b"not for the Hub" in data or TOKEN.encode() in data for data in own.values())
     saved = [path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in data for data in [*files.values(), *saved])
