@@ -50,8 +50,8 @@ def test_rewards_alone_teach_a_grammar_and_shuffled_rewards_do_not(reward, shuff
     assert share < 0.3 if shuffled else share > 0.7
 
 
-@pytest.mark.parametrize("family", ["t5", "gpt2"])
-def test_rewards_alone_teach_when_to_end_a_blank(family, tmp_path):
+@pytest.mark.parametrize(("family", "reward"), [("t5", "log_d"), ("gpt2", "log_d"), ("gpt2", "gain")])
+def test_rewards_alone_teach_when_to_end_a_blank(family, reward, tmp_path):
     tokenizer = tokenizer_for("unigram" if family == "t5" else "word")
     model = MaskGANModel.from_backbone(base_model(family)[0], tokenizer, window_length=5, dropout=0.0)
     settings = {"mask_strategy": "fixed", "mask_positions": [1], "per_device_train_batch_size": 32, "logging_steps": 10}
@@ -60,6 +60,8 @@ def test_rewards_alone_teach_when_to_end_a_blank(family, tmp_path):
         (model, tokenizer),
         tmp_path,
         ["the cat sat"] * 64,
+        reward=reward,
+        sharpness=1,
         discriminator_steps=20,
         adversarial_steps=80,
         **settings,

@@ -96,13 +96,13 @@ def test_reverse_perplexity_nears_the_sources_entropy_and_sees_lost_words():
 
 
 def test_the_detector_reaches_the_best_possible_accuracy(judge):
-    real = passages(["cat", "dog"], 1000)
+    real = passages(["cat", "dog"], 3000)
     spoiled = [
-        row if at % 2 else [row[0], row[1] + " owl", row[2]] for at, row in enumerate(passages(["cat", "dog"], 1000, 1))
+        row if at % 2 else [row[0], row[1] + " owl", row[2]] for at, row in enumerate(passages(["cat", "dog"], 3000, 1))
     ]
-    for filled, best in ((passages(["cat", "dog"], 1000, 1), 0.5), (spoiled, 0.75)):
+    for filled, best in ((passages(["cat", "dog"], 3000, 1), 0.5), (spoiled, 0.75)):
         found = metrics.DetectorAccuracy().compute(predictions=filled, references=real, judge=judge)
-        assert found["detector_accuracy"] == pytest.approx(best, abs=0.04)
+        assert found["detector_accuracy"] == pytest.approx(best, abs=0.03)
 
 
 def test_mauve_tells_near_from_far(judge):

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from .sparse import SparseProduct
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _FEW_ROWS, _VERY_FEW_ROWS = 192, 48
+_SMALL_WEIGHT = 2**18
 _LARGE_WEIGHT = 2**17  # below this, calling oneDNN costs more than it saves
 
 
@@ -68,11 +69,27 @@ def _suits_onednn(weight: Tensor) -> bool:
     )
 
 
+@cache
+def _onednn_linear() -> Callable[..., Tensor]:
+    return torch.ops.mkldnn._linear_pointwise.default._op  # its Python wrapper would cost a tenth of a small product
+
+
 def _few_rows(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
     rows = inputs.numel() // inputs.shape[-1]
     if not 0 < rows <= _FEW_ROWS:
         return F.linear(inputs, weight, bias)
-    multiply = torch.ops.mkldnn._linear_pointwise.default
+    multiply = _onednn_linear()
+    parts = torch.get_num_threads()
+    if (
+        rows == 1
+        and bias is None
+        and weight.numel() <= _SMALL_WEIGHT
+        and weight.is_contiguous()
+        and not len(weight) % parts
+    ):
+        # A share for each thread, by a call that starts sooner than oneDNN's.
+        column = inputs.reshape(1, 1, -1).mT.expand(parts, -1, 1)
+        return torch.bmm(weight.view(parts, -1, weight.shape[1]), column).view(*inputs.shape[:-1], -1)
     if not (1 < rows <= _VERY_FEW_ROWS and weight.is_contiguous()):
         return multiply(inputs, weight, bias, "none", [], "")
     # oneDNN repacks its second operand at each call, so that had better be the small one.

@@ -13,7 +13,7 @@ from ..configuration import BackboneConfig
 from ..data.layouts import InPlace
 from ..data.vocabulary import special_ids, unknown_id
 from .base import Backbone, extend, lengths_through
-from .kernels import linear
+from .kernels import linear, look_up_sparsely
 from .recurrence import Cells, Stack
 
 
@@ -86,7 +86,8 @@ class LSTMBackbone(Backbone):
         return LSTMState(cells, torch.arange(len(context), device=context.device), memory, mask, ahead)
 
     def decode(self, state: LSTMState | None, inputs: Tensor, wanted: Tensor) -> Tensor:
-        hidden, _ = self.decoder(self.embedding(inputs), lengths_through(wanted), state and state.cells)
+        embedded = look_up_sparsely(self.embedding, inputs)  # the output layer or the context makes the sum dense
+        hidden, _ = self.decoder(embedded, lengths_through(wanted), state and state.cells)
         return hidden if state is None else self._read_context(state, hidden, wanted)
 
     def step(self, state: LSTMState, tokens: Tensor, wanted: Tensor) -> tuple[Tensor, LSTMState]:

@@ -77,6 +77,23 @@ def _run_kernel(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> t
     return output.data, (h[0], c[0])
 
 
+class _RecurrentGradient(torch.autograd.Function):
+    """Passes all steps' gates through, and gives the recurrent weight its gradient in one product, not one a step.
+
+    By the backward pass, `read` holds the h that each step read. A first step with no state read none.
+    """
+
+    @staticmethod
+    def forward(context: Any, gates: Tensor, weight: Tensor, read: list[Tensor]) -> Tensor:
+        context.read, context.width = read, weight.shape[1]
+        return gates.view_as(gates)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        read = torch.cat(context.read or [gradient.new_zeros(0, context.width)]).to(gradient.dtype)
+        return gradient, gradient[len(gradient) - len(read) :].T @ read, None
+
+
 def _run_steps(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> tuple[Tensor, Cell]:
     """The same as `_run_kernel`, whose backward pass on a CPU zeroes a buffer for all steps at every step."""
     weight_ih, weight_hh, bias_ih, bias_hh = layer.parameters()
@@ -84,9 +101,11 @@ def _run_steps(layer: nn.LSTM, inputs: PackedSequence, start: Cell | None) -> tu
     h, c = (state[inputs.sorted_indices] for state in start) if start else (None, None)
     hs, cs = [], []
     from_inputs = F.linear(inputs.data, weight_ih, bias_ih + bias_hh)
-    recurrent = weight_hh.to(from_inputs.dtype).T  # once, where autocast would cast it at every step
-    for gates in from_inputs.split(sizes):
+    recurrent = weight_hh.detach().to(from_inputs.dtype).T  # once, where autocast would cast it at every step
+    read: list[Tensor] = []
+    for gates in _RecurrentGradient.apply(from_inputs, weight_hh, read).split(sizes):
         if h is not None:
+            read.append(h[: len(gates)].detach())
             gates = torch.addmm(gates, h[: len(gates)], recurrent)
         h, c = _cell(gates, None if c is None else c[: len(gates)])
         hs.append(h)

@@ -16,6 +16,7 @@ from .rules import Form, Progress, TokenMasks
 _NOISE_OFFSETS = 2**20
 _LAST_RESORT = 1e4
 _GROUP = 32
+_ROWS_IN_CACHE = 4
 
 
 class Strategy(NamedTuple):
@@ -55,8 +56,10 @@ def make_offers(logits: Tensor, rows: Sequence[Row], masks: TokenMasks, strategy
     scores = _penalise(logits, log_probs, rows, strategy)
     scores = _constrain(scores, rows, closers, closable, masks, strategy)
     randoms = [row.random for row in rows if row.random]
-    allowed_mass = _log_mass(scores).tolist() if randoms else [0.0] * len(rows)
-    keys = _perturb(scores / strategy.temperature, randoms, strategy) if randoms else scores
+    allowed_mass = (
+        torch.cat(list(map(_log_mass, scores.split(_ROWS_IN_CACHE)))).tolist() if randoms else [0.0] * len(rows)
+    )
+    keys = _perturb(scores, randoms, strategy) if randoms else scores
 
     def read(part: slice, tokens: Tensor) -> list[list[Offer]]:
         columns = (table[part].gather(1, tokens).tolist() for table in (keys, scores, log_probs))
@@ -125,31 +128,36 @@ def _constrain(
     scores: Tensor, rows: Sequence[Row], closers: Tensor, closable: list[bool], masks: TokenMasks, strategy: Strategy
 ) -> Tensor:
     penalties = [masks.penalties(row.form, row.progress) for row in rows]
-    allowed = torch.stack(penalties).add_(scores)
+    allowed = torch.empty_like(scores)
+    for row, penalty, result in zip(scores, penalties, allowed):
+        torch.add(row, penalty, out=result)
     if any(closable):
         may_close = torch.tensor(closable, device=scores.device)[:, None]
         allowed.scatter_(1, closers, scores.gather(1, closers).where(may_close, allowed.gather(1, closers)))
     # On the last word, wanting another word is a vote to stop, not a vote to make this one longer.
     last = [at for at, row in enumerate(rows) if closable[at] and row.progress.words == row.form.max_words]
     if last and strategy.beams == 1:
-        forbidden = torch.stack([scores[at].where(penalties[at] < 0, -math.inf) for at in last])
-        allowed[last, closers[last, 0]] = _log_mass(forbidden)
+        # A row at a time stays in the processor's cache.
+        masses = [_log_mass(scores[at].where(penalties[at] < 0, -math.inf)) for at in last]
+        allowed[last, closers[last, 0]] = torch.stack(masses)
     return allowed
 
 
 def _perturb(scores: Tensor, randoms: Sequence[Random], strategy: Strategy) -> Tensor:
     """Add Gumbel noise, so that the largest key is a sample and the next is a sample of what remains."""
-    kept = scores
+    size, width = scores.shape
     if strategy.top_k:
         tokens = top_tokens(scores, strategy.top_k)
-        kept = torch.full_like(scores, -math.inf).scatter_(1, tokens, scores.gather(1, tokens))
+        kept = scores.gather(1, tokens) / strategy.temperature
+    else:
+        tokens, kept = torch.arange(width, device=scores.device).expand(size, -1), scores / strategy.temperature
     if strategy.top_p < 1:
         kept = TopPLogitsWarper(strategy.top_p)(None, kept)
-    offsets = [random.randrange(_NOISE_OFFSETS) for random in randoms]
-    table = _gumbel_table(scores.shape[1], scores.device)
-    noise = torch.stack([table[offset : offset + scores.shape[1]] for offset in offsets])
+    table, offsets = _gumbel_table(width, scores.device), [random.randrange(_NOISE_OFFSETS) for random in randoms]
+    noise = torch.stack([table[offset:].index_select(0, row) for offset, row in zip(offsets, tokens)])
     # What top-k and top-p cut is still there, far behind, for when the wording rules refuse all that they kept.
-    return torch.maximum(noise.add_(kept), scores - _LAST_RESORT)
+    keys = torch.add(scores.new_tensor(-_LAST_RESORT), scores, alpha=1 / strategy.temperature)
+    return keys.scatter_(1, tokens, torch.maximum(noise.add_(kept), keys.gather(1, tokens)))
 
 
 @cache
