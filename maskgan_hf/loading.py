@@ -39,7 +39,7 @@ def load_model(name: str | Path, *, config: PreTrainedConfig | None = None, **kw
     if config.model_type.startswith("maskgan"):
         return AutoModel.from_pretrained(str(name), **kwargs)
     model = pretrained_class(config).from_pretrained(str(name), **kwargs)
-    model.tokenizer = load_tokenizer(name, **location)
+    model.tokenizer = load_tokenizer(name, config, **location)
     return model
 
 

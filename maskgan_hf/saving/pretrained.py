@@ -51,7 +51,7 @@ class MaskGANPreTrainedModel(PreTrainedModel):
             )
         check_one_device(model)
         # Now, and not when it is first needed: by then the folder or the branch may hold another model.
-        tokenizer = None if name is None else load_tokenizer(name, **hub_location(kwargs))
+        tokenizer = None if name is None else load_tokenizer(name, model.config, **hub_location(kwargs))
         if tokenizer is not None:
             attach_tokenizer(model, tokenizer)
         return (model, info) if output_loading_info else model

@@ -5,8 +5,9 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
 from ..configuration import BackboneConfig
@@ -24,6 +25,7 @@ TOKENIZER_FILES = frozenset(
 
 _LOCATION = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "force_download", "proxies")
 _VOCABULARIES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
+_DIGESTS: WeakKeyDictionary[PreTrainedTokenizerBase, dict[int, str]] = WeakKeyDictionary()  # by number of tokens
 
 
 def hub_location(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,13 +33,15 @@ def hub_location(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: arguments[name] for name in _LOCATION if arguments.get(name) is not None}
 
 
-def load_tokenizer(name: str | Path, **location: Any) -> PreTrainedTokenizerBase | None:
-    """The tokenizer in a folder or a repository, or None if it has none."""
+def load_tokenizer(
+    name: str | Path, config: PreTrainedConfig | None = None, **location: Any
+) -> PreTrainedTokenizerBase | None:
+    """The tokenizer in a folder or a repository, or None if it has none. `config` spares reading the model's again."""
     # Given no files, `AutoTokenizer` would make up an empty tokenizer.
     if not any(_has_file(name, file, location) for file in _VOCABULARIES):
         return None
     try:
-        return AutoTokenizer.from_pretrained(name, **location)
+        return AutoTokenizer.from_pretrained(name, config=config, **location)
     except Exception as error:  # the tokenizers library raises nothing narrower
         raise OSError(f"The tokenizer in {name} cannot be read: {error}") from error
 
@@ -65,8 +69,11 @@ def attach_tokenizer(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase)
 
 
 def tokenizer_digest(tokenizer: PreTrainedTokenizerBase) -> str:
-    """Of which token has which id."""
-    return hashlib.sha256(json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()).hexdigest()[:16]
+    """Of which token has which id. It is remembered until the tokenizer gains a token."""
+    known, size = _DIGESTS.setdefault(tokenizer, {}), len(tokenizer)
+    if size not in known:
+        known[size] = hashlib.sha256(json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()).hexdigest()[:16]
+    return known[size]
 
 
 def holds_same_tokenizer(folder: Path, tokenizer: PreTrainedTokenizerBase) -> bool:
