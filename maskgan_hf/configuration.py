@@ -11,7 +11,7 @@ from .quoting import printable
 
 FORMAT_VERSION = 3
 NO_TOKEN = -1
-DEFAULT_GAMMAS = {"gain": 1.0, "log_d": 0.89, "none": 1.0}  # for each kind of reward from the discriminator
+DEFAULT_GAMMAS = {"gain": 1.0, "log_d": 0.89, "vocabulary": 1.0, "none": 1.0}  # for each kind of reward
 
 
 def setting(default: Any, help: str) -> Any:
@@ -104,6 +104,7 @@ class MaskGANGeneratorConfig(BackboneConfig):
     length_hints: bool = False
     end_id: int | None = None
     sharpness: float = 1.0
+    has_frequency_bias: bool = False
     text_lengths: list[int] = field(default_factory=list)
     fill_defaults: dict[str, Any] = field(default_factory=lambda: {"num_beams": 4, "top_k": 50})
 
@@ -111,6 +112,25 @@ class MaskGANGeneratorConfig(BackboneConfig):
 class MaskGANDiscriminatorConfig(BackboneConfig):
     model_type = "maskgan_discriminator"
     base_config_key = "discriminator_config"
+
+    kind: str = "copy"
+    scores_vocabulary: bool = False
+    weight: float = 0.0
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.kind not in ("copy", "ratio", "own"):
+            raise ValueError(f"kind is {self.kind!r}; it must be copy, ratio or own.")
+        super().__post_init__(**kwargs)
+
+    @property
+    def reads_text(self) -> bool:
+        """And so has no use for the generator's tokens."""
+        return self.kind != "copy"
+
+    @property
+    def reads_both_ways(self) -> bool:
+        """Whether each of its logits has seen all of the fills."""
+        return self.is_masked and not self.reads_text and not self.scores_vocabulary
 
 
 class MaskGANCriticConfig(_VersionedConfig):
@@ -122,6 +142,7 @@ class MaskGANCriticConfig(_VersionedConfig):
     reward: str = "log_d"
     gamma: float = 0.89
     two_way_discriminator: bool = False
+    trained: bool = True  # False for a fresh one beside a discriminator that can judge at once
 
     @property
     def reads_generator(self) -> bool:
@@ -142,6 +163,7 @@ class MaskGANConfig(_VersionedConfig):
     generator_config: Any = None
     discriminator_config: Any = None
     critic_config: Any = None
+    search_sharpness: float | None = None  # that of the generator which is kept for searches, if one is
 
     def __post_init__(self, **kwargs: Any) -> None:
         if misplaced := sorted(kwargs.keys() & BackboneConfig.__annotations__.keys()):
@@ -150,7 +172,7 @@ class MaskGANConfig(_VersionedConfig):
         shape = {name: copy(getattr(self.generator_config, name)) for name in BackboneConfig.__annotations__}
         self._convert("discriminator_config", shape | {"trained": False})
         critic = {"hidden_size": self.discriminator_config.hidden_size}
-        if self.discriminator_config.is_masked:
+        if self.discriminator_config.is_masked or self.discriminator_config.reads_text:
             critic = {"hidden_size": self.generator_config.hidden_size, "two_way_discriminator": True, "gamma": 1.0}
         self._convert("critic_config", critic)
         super().__post_init__(**kwargs)

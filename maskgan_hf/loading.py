@@ -35,7 +35,7 @@ def load_model(name: str | Path, *, config: PreTrainedConfig | None = None, **kw
     """
     location = hub_location(kwargs)
     if config is None:
-        config = _load_config(name, **location)
+        config = load_config(name, **location)
     if config.model_type.startswith("maskgan"):
         return AutoModel.from_pretrained(str(name), **kwargs)
     model = pretrained_class(config).from_pretrained(str(name), **kwargs)
@@ -62,7 +62,7 @@ def load_backbone(
         return None, tokenizer
     model = backbone
     if isinstance(backbone, str | Path):
-        config = _load_config(backbone)
+        config = load_config(backbone)
         pretrained_class(config)  # refuses a saved MaskGAN, which `load_model` would accept
         model = load_model(backbone, config=config, dtype=torch.float32)
     if tokenizer is None:
@@ -79,6 +79,6 @@ class ModelLoader:
     from_pretrained = staticmethod(load_for_filling)
 
 
-def _load_config(name: str | Path, **location: Any) -> PreTrainedConfig:
+def load_config(name: str | Path, **location: Any) -> PreTrainedConfig:
     check_model_name(name, **location)
     return AutoConfig.from_pretrained(str(name), **location)

@@ -92,6 +92,11 @@ def reinforce_surrogate_loss(log_prob: Tensor, returns: Tensor, mask: Tensor, co
     return masked_mean(-_only(returns.detach(), mask) * log_prob, mask, count)
 
 
+def expected_reward_loss(probabilities: Tensor, alternatives: Tensor, mask: Tensor, count: Count = None) -> Tensor:
+    """Minus the mean reward over the whole vocabulary, from [B, T, V] each. Its gradient needs no sample."""
+    return masked_mean(-(probabilities * alternatives.detach()).sum(-1), mask, count)
+
+
 def mle_loss(log_prob: Tensor, mask: Tensor, count: Count = None) -> Tensor:
     """Cross-entropy in nats, from the log-probabilities of the true tokens."""
     return masked_mean(-log_prob, mask, count)

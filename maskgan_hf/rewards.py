@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from . import objectives
-from .data.layouts import Batch
 from .decoding.policy import Samples
-from .networks import MaskGANDiscriminator
 
 
 @dataclass
@@ -22,6 +19,7 @@ class Rewards:
     losses: dict[str, Tensor] = field(default_factory=dict)  # if it learns: sums, which the step divides by its count
     statistics: dict[str, Tensor] = field(default_factory=dict)  # for the log, each made by `tally`
     states_before: Tensor | None = None  # [N, T, H] for the critic; index t must not have seen token t or a later one
+    alternatives: Tensor | None = None  # [N, T, V], what each token of the vocabulary would have earned in its place
 
 
 class Reward(Protocol):
@@ -51,80 +49,7 @@ def total_rewards(rewards: Sequence[Reward], samples: Samples) -> Rewards:
         total.statistics |= given.statistics
         if total.states_before is None:
             total.states_before = given.states_before
+        if given.alternatives is not None:
+            earlier = 0.0 if total.alternatives is None else total.alternatives
+            total.alternatives = given.alternatives.detach() + earlier
     return total
-
-
-class Verdict(NamedTuple):
-    """What the discriminator makes of a batch."""
-
-    judged: Tensor  # [B, T], where it has a say
-    logits: Tensor  # [B, T] that each token is real
-    states_before: Tensor | None  # [B, T, H], unless it reads both ways
-
-    def part(self, rows: Tensor | slice, width: int) -> "Verdict":
-        states = None if self.states_before is None else self.states_before[rows, :width]
-        return Verdict(self.judged[rows, :width], self.logits[rows, :width], states)
-
-
-@dataclass(frozen=True)
-class DiscriminatorReward:
-    """`kind` is `log_d`, the paper's reward, or `gain`, what each token adds to the discriminator's logit."""
-
-    discriminator: MaskGANDiscriminator
-    kind: str
-
-    def __call__(self, samples: Samples) -> Rewards:
-        real, filled = self._judge_both(samples)
-        values = self.values(filled)
-        loss = objectives.discriminator_loss(real.logits, filled.logits, real.judged, filled.judged, count=1)
-        return Rewards(
-            values,
-            losses={"discriminator": loss},
-            statistics={
-                "reward": tally(values, filled.judged),
-                "discriminator_loss": torch.stack([2 * loss.detach(), real.judged.sum() + filled.judged.sum()]),
-                "discriminator_accuracy": tally(real.logits > 0, real.judged)
-                + tally(filled.logits <= 0, filled.judged),
-            },
-            states_before=filled.states_before,
-        )
-
-    def judged(self, batch: Batch) -> Tensor:
-        """[B, T]. The gain reward also takes in the kept text after a blank, where a bad join shows."""
-        if self.kind == "gain" and not self.discriminator.config.is_masked:
-            return self.discriminator.backbone.layout.onward(batch)
-        return batch.blanks
-
-    def judge(self, batch: Batch) -> Verdict:
-        judged = self.judged(batch)
-        output = self.discriminator(batch.context, batch.context_lengths, batch.targets, judged)
-        return Verdict(judged, output.logits, output.states_before)
-
-    def values(self, verdict: Verdict) -> Tensor:
-        logits, judged = verdict.logits.detach(), verdict.judged
-        if self.discriminator.config.is_masked:  # each of its logits is about the whole text, as the last gain is
-            each = logits if self.kind == "gain" else objectives.log_d_rewards(logits, judged)
-            return objectives.mean_at_end(each, judged)
-        if self.kind == "gain":
-            return objectives.gain_rewards(logits, judged)
-        return objectives.log_d_rewards(logits, judged)
-
-    def _judge_both(self, samples: Samples) -> tuple[Verdict, Verdict]:
-        """In one pass, which encodes each context once. The verdict on a real row is repeated for each sample of it."""
-        real, filled, source = samples.real, samples.filled, samples.source
-        size, real_width, filled_width = len(real.targets), real.targets.shape[1], filled.targets.shape[1]
-        judged = _stack_rows(self.judged(real), self.judged(filled))
-        output = self.discriminator(
-            real.context,
-            real.context_lengths,
-            targets=_stack_rows(real.targets, filled.targets),
-            judged=judged,
-            source=torch.cat([torch.arange(size, device=source.device), source]),
-        )
-        both = Verdict(judged, output.logits, output.states_before)
-        return both.part(source, real_width), both.part(slice(size, None), filled_width)
-
-
-def _stack_rows(first: Tensor, second: Tensor) -> Tensor:
-    width = max(first.shape[1], second.shape[1])
-    return torch.cat([F.pad(part, (0, width - part.shape[1])) for part in (first, second)])

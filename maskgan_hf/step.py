@@ -70,7 +70,10 @@ def adversarial_step(
     earned = total_rewards(rewards, samples)
     critic_states = generator_states if critic.config.reads_generator else earned.states_before
     assert critic_states is not None, "the discriminator gives them, unless the critic reads the generator"
-    credit = assign_credit(critic, critic_states, earned.values, generator.backbone.layout.onward(filled), reinforce)
+    # A token's own reward need not be sampled if that of every other token in its place is known.
+    known = None if earned.alternatives is None else earned.alternatives.gather(2, filled.targets[..., None])[..., 0]
+    onward = generator.backbone.layout.onward(filled)
+    credit = assign_credit(critic, critic_states, earned.values, onward, reinforce, known)
 
     losses = {name: total / sampled_count for name, total in earned.losses.items()}
     losses["critic"] = objectives.critic_loss(credit.values, credit.returns, weights, sampled_count)
@@ -78,6 +81,13 @@ def adversarial_step(
         log_prob = generator.log_prob(generator_states, scored)
         losses["generator"] = objectives.reinforce_surrogate_loss(
             log_prob, credit.advantages, weights * samples.chosen, sampled_count
+        )
+    if train_generator and earned.alternatives is not None:
+        losses["generator"] = losses["generator"] + objectives.expected_reward_loss(
+            generator.probabilities(generator_states, scored),
+            earned.alternatives,
+            weights * samples.chosen,
+            sampled_count,
         )
     if train_generator and reinforce.mle_weight:
         one_for_each_row = None if noise is None else noise[:: reinforce.num_samples]
@@ -93,13 +103,20 @@ def adversarial_step(
 
 
 def assign_credit(
-    critic: MaskGANCritic, states_before: Tensor, rewards: Tensor, mask: Tensor, reinforce: Reinforce
+    critic: MaskGANCritic,
+    states_before: Tensor,
+    rewards: Tensor,
+    mask: Tensor,
+    reinforce: Reinforce,
+    known: Tensor | None = None,
 ) -> Credit:
-    """From the [N, T] rewards under `mask` to returns, and to how far each is above its baseline."""
+    """From the [N, T] rewards under `mask` to returns, less what is `known`, and to how far each beats its baseline."""
     if reinforce.returns == "to_go":
         returns = objectives.discounted_returns(rewards, mask, critic.config.gamma)
     else:
         returns = objectives.sequence_returns(rewards, mask)
+    if known is not None:
+        returns = returns - known
 
     values = critic(states_before)
     if reinforce.baseline == "critic":

@@ -171,7 +171,7 @@ def test_logits_are_held_a_chunk_at_a_time_with_the_same_gradient(monkeypatch):
         return rows, torch.autograd.grad(loss, list(generator.parameters()))
 
     all_rows, expected = run()
-    monkeypatch.setattr(networks, "LOGITS_AT_ONCE", 8 * width)
+    monkeypatch.setattr(networks.generator, "LOGITS_AT_ONCE", 8 * width)
     few_rows, gradients = run()
     assert few_rows <= 16 < batch.blanks.sum() <= all_rows
     close(gradients, expected)

@@ -45,6 +45,7 @@ def test_models_of_any_family_fill_the_same_blanks_and_a_twin_shows_no_gain():
 )
 def test_the_verdict_follows_the_interval(interval, word):
     shared = {"judge_perplexity": 9, "interval": [8, 10], "length_ratio": 1, "reverse_perplexity": 100}
+    shared |= {"bits_per_character": 2.0, "bits_ratio": 0.9, "bits_ratio_interval": interval}
     own = shared | {"ratio": 0.9, "ratio_interval": interval, "reverse_perplexity": 120}
     curves = [{"model": "m", "num_candidates": 1, "headline": headline} for headline in (shared, own, None)]
     _, compared, collapsed = verdicts(curves)

@@ -13,6 +13,7 @@ from maskgan_hf import MaskGANGenerator, MaskGANModel
 from maskgan_hf.training.quality import QualityChecks
 
 CHECKED = {"mle_steps": 2, "discriminator_steps": 1, "adversarial_steps": 3, "quality_steps": 1, "eval_dataset": TEXTS}
+CHECKED["correct_frequencies"] = False  # which would add a check
 
 
 def script(monkeypatch, headlines, windows=50):

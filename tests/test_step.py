@@ -175,6 +175,8 @@ def two_blank_game(family, reward):
     """A tiny model with three words, and every outcome of its two blanks. Fills may be one or two tokens if free."""
     model, _ = build(family, window_length=3, dropout=0.0)
     model.set_reward(reward, gamma=1.0)
+    if reward == "vocabulary":
+        torch.nn.init.normal_(model.discriminator.vocabulary_head.weight, std=0.3)
     config, layout = model.generator.config, model.generator.backbone.layout
     words = [30, 31, 32]
     config.reserved_ids = [token for token in range(config.vocab_size) if token not in words]
@@ -189,7 +191,7 @@ def two_blank_game(family, reward):
 
 
 @pytest.mark.parametrize("family", CACHED)
-@pytest.mark.parametrize("reward", ["gain", "log_d"])
+@pytest.mark.parametrize("reward", ["gain", "log_d", "vocabulary"])
 def test_the_steps_expected_gradient_is_that_of_the_expected_reward(family, reward, monkeypatch):
     model, real, outcomes = two_blank_game(family, reward)
     generator, size = model.generator, len(outcomes.targets)
@@ -203,7 +205,7 @@ def test_the_steps_expected_gradient_is_that_of_the_expected_reward(family, rewa
     assert chances.sum().item() == pytest.approx(1, abs=1e-5)
     judged = model.discriminator_reward.judged(outcomes)
     logits = model.discriminator(*outcomes[:3], judged).logits.detach()
-    if reward == "gain":  # the gains add up to the last verdict
+    if reward != "log_d":  # the gains add up to the last verdict
         totals = torch.stack([row[mask][-1] for row, mask in zip(logits, judged)])
     else:
         totals = (logits.sigmoid().log() * judged).sum(1)
@@ -221,6 +223,27 @@ def test_the_steps_expected_gradient_is_that_of_the_expected_reward(family, rewa
             total += chances[row].detach() * gradient
     assert max(gradient.abs().max() for gradient in exact) > 1e-3
     torch.testing.assert_close(estimate, list(exact), atol=2e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["lstm", "modernbert"])
+def test_with_rewards_over_the_vocabulary_one_sample_of_a_last_token_gives_the_exact_gradient(family):
+    model, _ = build(family, dropout=0.0)
+    model.set_reward("vocabulary")
+    torch.nn.init.normal_(model.discriminator.vocabulary_head.weight, std=0.3)
+    config, layout = model.generator.config, model.generator.backbone.layout
+    real = Example([[31, 32], []], [[30]], [0])
+    words = [token for token in range(config.vocab_size) if token not in config.reserved_ids]
+    outcomes = layout.batch([real._replace(fills=[[token]]) for token in words])
+    chances = model.generator(*outcomes).log_prob[outcomes.blanks].exp()
+    rewards = model.discriminator(*outcomes[:4]).logits[outcomes.blanks].detach()
+    parameters = [parameter for parameter in model.generator.parameters() if parameter.ndim == 2]
+    exact = torch.autograd.grad(-(chances * rewards).sum(), parameters, materialize_grads=True)
+
+    loss = model(*layout.batch([real]), stage="adversarial", reinforce=Reinforce(baseline="none")).losses["generator"]
+    assert max(gradient.abs().max() for gradient in exact) > 1e-3
+    torch.testing.assert_close(
+        torch.autograd.grad(loss, parameters, materialize_grads=True), exact, atol=1e-5, rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("family", CACHED)

@@ -112,10 +112,22 @@ def build(family, **settings):
         return MaskGANModel.from_backbone(model, tokenizer, **settings), tokenizer
     tokenizer = tokenizer_for("bpe" if family == "lstm" else family)
     model = MaskGANModel.from_backbone("lstm", tokenizer, **{"hidden_size": 16, **settings})
-    for network in (model.generator, model.discriminator):  # so that the branches that start at zero are tested too
+    networks = [model.generator] if "discriminator" in settings else [model.generator, model.discriminator]
+    for network in networks:  # so that the branches that start at zero are tested too
         for parameter in network.parameters():
             torch.nn.init.normal_(parameter, std=0.3)
     return model, tokenizer
+
+
+def masked_with_tokenizer(family="bert"):
+    """A masked model that can be given as `discriminator=`."""
+    model, model.tokenizer = base_model(family)
+    return model
+
+
+def build_with_ratio(family, judged_by="bert", **settings):
+    torch.manual_seed(1)
+    return build(family, discriminator=masked_with_tokenizer(judged_by), **settings)
 
 
 def examples_for(model, tokenizer, size=6, strategy="mixed", seed=0):
@@ -144,12 +156,18 @@ def lean_to_closing(model, amount):
     backbone.logits = lambda hidden: logits(hidden) + tilt.to(hidden.device)
 
 
-def trainer_for(pair, folder, texts=TEXTS, eval_dataset=None, callbacks=None, **settings):
+def trainer_for(pair, folder, texts=TEXTS, eval_dataset=None, callbacks=None, reward_funcs=None, **settings):
     quiet = {"use_cpu": True, "disable_tqdm": True, "save_strategy": "no", "per_device_train_batch_size": 4}
     args = MaskGANTrainingArguments(str(folder), **NO_STEPS | quiet | settings)
     model, tokenizer = pair
     return MaskGANTrainer(
-        model, args, train_dataset=texts, eval_dataset=eval_dataset, processing_class=tokenizer, callbacks=callbacks
+        model,
+        args,
+        train_dataset=texts,
+        eval_dataset=eval_dataset,
+        processing_class=tokenizer,
+        callbacks=callbacks,
+        reward_funcs=reward_funcs,
     )
 
 

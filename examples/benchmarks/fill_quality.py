@@ -22,6 +22,8 @@ def main() -> None:
     parser.add_argument("models", nargs="+")
     parser.add_argument("--sentences", type=int, default=500)
     parser.add_argument("--num_beams", type=int, help="By default the pipeline's own, and 1 for generate().")
+    parser.add_argument("--discriminator", help="A masked language model that chooses among the beams.")
+    parser.add_argument("--dtype")
     parser.add_argument("--counts", action="store_true", help="Tell the pipeline each blank's length in words.")
     parser.add_argument("--show", type=int, default=0, help="Print the first so many outputs.")
     parser.add_argument("--seed", type=int, default=0)
@@ -33,7 +35,9 @@ def main() -> None:
         if name.startswith("generate:"):
             run = by_generate(name.removeprefix("generate:"), args.num_beams or 1)
         else:
-            run = by_pipeline(name, args.counts, num_beams=args.num_beams)
+            run = by_pipeline(
+                name, args.counts, num_beams=args.num_beams, discriminator=args.discriminator, dtype=args.dtype
+            )
         start = time.perf_counter()
         outputs = run(cases)
         seconds = time.perf_counter() - start

@@ -1,6 +1,7 @@
 # distilgpt2 on IMDB reviews, through every stage, sized for a CPU.
 # maskgan train examples/recipes/distilgpt2_imdb.yaml --train_file train.jsonl.gz --validation_file valid.jsonl.gz --output_dir out
 backbone: distilbert/distilgpt2
+discriminator_backbone: copy
 data_name: IMDB reviews (Maas et al. 2011)
 max_validation_rows: 40
 window_length: 48

@@ -1,6 +1,7 @@
 # The paper's task on IMDB reviews with t5-small, at a size for one CPU core.
 # maskgan train examples/recipes/gain_t5_small.yaml --train_file train.jsonl.gz --validation_file valid.jsonl.gz --output_dir out
 backbone: google-t5/t5-small
+discriminator_backbone: copy
 data_name: IMDB reviews (Maas et al. 2011)
 max_validation_rows: 30
 window_length: 20

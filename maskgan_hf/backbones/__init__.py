@@ -1,11 +1,11 @@
 """The only place that knows which family a model belongs to."""
 
 from .base import Backbone, State, lengths_through
-from .families import build_backbone, longest_window, pretrained_class, start_backbone
+from .families import build_backbone, is_masked_model, longest_window, pretrained_class, start_backbone
 from .int8 import in_int8
 from .recurrence import LSTMLayer
 from .sparse import store_for_filling
-from .wrapping import check_one_device
+from .wrapping import check_one_device, structural_copy
 
 __all__ = [
     "Backbone",
@@ -14,9 +14,11 @@ __all__ = [
     "build_backbone",
     "check_one_device",
     "in_int8",
+    "is_masked_model",
     "lengths_through",
     "longest_window",
     "pretrained_class",
     "start_backbone",
     "store_for_filling",
+    "structural_copy",
 ]

@@ -41,6 +41,7 @@ class Backbone(nn.Module, ABC):
 
     layout: Layout
     description: str
+    token_size: int
     # Whether the weights that it starts from know nothing of blanks.
     needs_training: bool = True
     sharded: bool = False  # whether other processes hold parts of it, and so must call its layers just as often
@@ -80,6 +81,14 @@ class Backbone(nn.Module, ABC):
     def at_every_mask(self, state: Any) -> Tensor:
         """[N, H] for the N masks of all rows, before any is filled. Only a masked language model has these."""
         raise NotImplementedError(f"{self.description} has a state only for the next token.")
+
+    def at_positions(self, state: Any, positions: Tensor) -> Tensor:
+        """[B, K, H] at these [B, K] positions of the context. Only a masked language model has these."""
+        raise NotImplementedError(f"{self.description} has a state only for the next token.")
+
+    @abstractmethod
+    def token_vectors(self, tokens: Tensor) -> Tensor:
+        """[...] -> [..., token_size], their input embeddings."""
 
     @abstractmethod
     def add_tokens(self, names: Sequence[str], tokenizer: PreTrainedTokenizerBase) -> None:

@@ -51,6 +51,11 @@ def pretrained_class(config: PreTrainedConfig) -> Any:
     return _PRETRAINED[_family(config)].auto_class
 
 
+def is_masked_model(config: PreTrainedConfig) -> bool:
+    """An unsuitable model is refused."""
+    return _family(config) == "masked"
+
+
 def start_backbone(
     model: PreTrainedModel | None,
     tokenizer: PreTrainedTokenizerBase,

@@ -46,7 +46,7 @@ class LSTMBackbone(Backbone):
 
     def __init__(self, config: BackboneConfig, with_head: bool) -> None:
         super().__init__(config)
-        width = config.hidden_size
+        self.token_size = width = config.hidden_size
         self.layout = InPlace(config)
         self.description = f"LSTM {config.num_layers} x {width}"
         self.embedding = nn.Embedding(config.vocab_size, width)
@@ -106,6 +106,9 @@ class LSTMBackbone(Backbone):
 
     def logits(self, hidden: Tensor) -> Tensor:
         return linear(hidden, self.embedding.weight, self.output_bias)
+
+    def token_vectors(self, tokens: Tensor) -> Tensor:
+        return self.embedding(tokens)
 
     def add_tokens(self, names: Sequence[str], tokenizer: PreTrainedTokenizerBase) -> None:
         extend(self.embedding, self.embedding.weight.new_zeros(len(names), self.config.hidden_size))

@@ -69,11 +69,22 @@ class MaskedBackbone(PretrainedBackbone):
     def read_both_ways(self, state: MaskedState, targets: Tensor) -> Tensor:
         filled = replace(self._written(state, targets), marked=self._masks(state))
         own_mask = ((targets != self.mask_id).cumsum(1) - 1).clamp(0, state.text.shape[1] - 1)
-        return self._run_in_parts(filled, self._masks_first(state).gather(1, own_mask))
+        return self.at_positions(filled, self._masks_first(state).gather(1, own_mask))
 
     def at_every_mask(self, state: MaskedState) -> Tensor:
         positions = self._masks_first(state)[:, : int(self._masks(state).sum(1).max())]
-        return self._run_in_parts(state, positions)[self._masks(state).gather(1, positions)]
+        return self.at_positions(state, positions)[self._masks(state).gather(1, positions)]
+
+    def at_positions(self, state: MaskedState, positions: Tensor) -> Tensor:
+        in_one = torch.compiler.is_compiling() or (self.sharded and torch.is_grad_enabled())
+        if in_one and not self.config.plain_calls:
+            hidden = self._run(state)
+            return hidden.gather(1, positions[..., None].expand(-1, -1, hidden.shape[2]))
+        parts, found = self._parts(state), []
+        for rows, length in parts:
+            hidden = self._run(state.select(rows, length))
+            found.append(hidden.take_along_dim(positions[rows, :, None].clamp(max=length - 1), dim=1))
+        return torch.cat(found)[torch.cat([part.rows for part in parts]).argsort()]
 
     def logits(self, hidden: Tensor) -> Tensor:
         own = through_own_head(self.model, hidden, self.model.get_output_embeddings())
@@ -103,23 +114,11 @@ class MaskedBackbone(PretrainedBackbone):
         """[B, H]. A row with no mask left gives its first position."""
         if state.text.shape[0] == 0:
             return self.added.weight.new_zeros(0, self.config.hidden_size)
-        return self._run_in_parts(state, self._masks(state).int().argmax(1, keepdim=True))[:, 0]
+        return self.at_positions(state, self._masks(state).int().argmax(1, keepdim=True))[:, 0]
 
     def _masks_first(self, state: MaskedState) -> Tensor:
         """[B, S], the positions of each row's masks, and then its others."""
         return (~self._masks(state)).int().argsort(dim=1, stable=True)
-
-    def _run_in_parts(self, state: MaskedState, positions: Tensor) -> Tensor:
-        """[B, K, H] at these [B, K] positions."""
-        in_one = torch.compiler.is_compiling() or (self.sharded and torch.is_grad_enabled())
-        if in_one and not self.config.plain_calls:
-            hidden = self._run(state)
-            return hidden.gather(1, positions[..., None].expand(-1, -1, hidden.shape[2]))
-        parts, found = self._parts(state), []
-        for rows, length in parts:
-            hidden = self._run(state.select(rows, length))
-            found.append(hidden.take_along_dim(positions[rows, :, None].clamp(max=length - 1), dim=1))
-        return torch.cat(found)[torch.cat([part.rows for part in parts]).argsort()]
 
     def _parts(self, state: MaskedState) -> list[Group]:
         """Rows that are run together. A CPU pays in full for padding, and memory limits what any device takes."""

@@ -42,8 +42,9 @@ class PretrainedBackbone(Backbone):
         self.model = model
         self.description = config.base_model or model.config.model_type
         table = model.get_input_embeddings().weight
-        self.own_size, width = table.shape
-        self.added = nn.Embedding(config.vocab_size - self.own_size, width, dtype=table.dtype, device=table.device)
+        self.own_size, self.token_size = table.shape
+        added = config.vocab_size - self.own_size
+        self.added = nn.Embedding(added, self.token_size, dtype=table.dtype, device=table.device)
         # Transformers looks for these only on a model's direct children.
         self.all_tied_weights_keys = {f"model.{k}": f"model.{v}" for k, v in model.all_tied_weights_keys.items()}
         self._keep_in_fp32_modules = model._keep_in_fp32_modules
@@ -69,6 +70,9 @@ class PretrainedBackbone(Backbone):
         own = table(ids) if must_be_dense else look_up_sparsely(table, ids)
         added = self.added((tokens - self.own_size).clamp(min=0)) * getattr(table, "embed_scale", 1.0)
         return own.where(tokens[..., None] < self.own_size, added)
+
+    def token_vectors(self, tokens: Tensor) -> Tensor:
+        return self.embed(tokens, has_context=True)
 
     def _has_tied_output_layer(self) -> bool:
         head = self.model.get_output_embeddings()

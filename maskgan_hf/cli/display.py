@@ -6,7 +6,7 @@ from typing import Any
 
 from ..quoting import printable
 
-_COLUMNS = ("probability", "discriminator", "return", "baseline", "advantage")
+_COLUMNS = ("probability", "discriminator", "reward", "return", "baseline", "advantage")
 _HIGHLIGHT, _RED, _YELLOW, _GREEN = "1;36", "31", "33", "32"
 
 

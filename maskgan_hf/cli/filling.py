@@ -21,6 +21,9 @@ _FLAG_TYPES: dict[Any, dict[str, Any]] = {
 
 def add_pipeline_arguments(parser: Parser, options: Collection[str]) -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL, help="A saved, masked or T5 model: %(default)s.")
+    parser.add_argument(
+        "--discriminator", help="A masked language model that helps to choose, in place of the model's own."
+    )
     parser.add_argument("--device", help="Such as cpu or cuda:1. By default a GPU if there is one.")
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
     parser.add_argument("--int8", action="store_true", help="Fill faster on an x86 CPU, with 8-bit linear layers.")
@@ -36,4 +39,4 @@ def given_options(args: argparse.Namespace, options: Collection[str]) -> dict[st
 def load_pipeline(args: argparse.Namespace) -> TextInfillingPipeline:
     check_device(args.device)
     model = load_for_filling(args.model, dtype=args.dtype)
-    return TextInfillingPipeline(model, device=args.device, int8=args.int8)
+    return TextInfillingPipeline(model, device=args.device, int8=args.int8, discriminator=args.discriminator)

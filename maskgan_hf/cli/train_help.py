@@ -24,7 +24,7 @@ _DESCRIPTION = (
 _GROUPS = {
     "data": "train_file validation_file dataset_name text_column label_column encoding",
     "output": "output_dir overwrite_output_dir resume_from_checkpoint logging_steps save_total_limit",
-    "model": "backbone model window_length lora_rank tokenizer vocab_size hidden_size",
+    "model": "backbone discriminator_backbone model window_length lora_rank tokenizer vocab_size hidden_size",
     "stages": "lm_steps mle_steps discriminator_steps adversarial_steps max_steps",
     "masks": "mask_strategy mask_rate",
     "optimisation": "per_device_train_batch_size learning_rate generator_learning_rate bf16 seed",

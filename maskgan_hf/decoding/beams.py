@@ -27,6 +27,7 @@ class Fill(NamedTuple):
     tokens: tuple[int, ...] = ()
     text: str = ""
     log_score: float = 0.0  # its log-probability, closer included, less its prices
+    price: float = 0.0  # those prices
 
 
 @dataclass
@@ -84,7 +85,7 @@ def extend(beam: Beam, offer: Offer, closer: int, vocabulary: Vocabulary, open_e
         return None
 
     log_prob = min(offer.log_prob + beam.rules.forgiven, 0.0)
-    fill = Fill(written.fill.tokens, written.fill.text, beam.fill.log_score + log_prob - price)
+    fill = Fill(written.fill.tokens, written.fill.text, beam.fill.log_score + log_prob - price, beam.fill.price + price)
     rank, log_weight = beam.rank + offer.score - price, beam.log_weight + offer.log_weight
     if closing or (ended and not open_ended):
         return Beam(beam.job, (*beam.done, fill), rank=rank, log_weight=log_weight)

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
@@ -35,6 +36,12 @@ class Searcher:
     def __init__(self, generator: Generator, layout: Layout, vocabulary: Vocabulary) -> None:
         self.generator, self.layout, self.vocabulary = generator, layout, vocabulary
         self.masks = TokenMasks(vocabulary, layout.config.vocab_size)
+
+    def with_generator(self, generator: Generator) -> "Searcher":
+        """For other weights of the same shape."""
+        twin = copy(self)
+        twin.generator = generator
+        return twin
 
     def run(self, jobs: Sequence[Job], strategy: Strategy) -> None:
         """Fill in each job's `results`. Jobs that share an example share its encoding."""

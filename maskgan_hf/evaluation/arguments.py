@@ -23,7 +23,10 @@ class EvaluationArguments:
         metadata={"help": "Where each curve starts. It goes on until it has crossed the real text's variety."},
     )
     sampling: Sampling = setting("pipeline", "Fill as the pipeline does, or with the policy's plain samples.")
-    num_candidates: int = setting(8, "Also let each discriminator choose among this many samples; 1 to skip that.")
+    num_candidates: int | None = setting(
+        None, "Also let each discriminator choose among so many samples: 8, but 1, which skips that, if pretrained."
+    )
+    detector: str | None = setting(None, "An encoder, such as google-bert/bert-base-uncased, for a second detector.")
     mask_strategy: Strategy = setting("phrase", "What to hide. A phrase is one run of whole words.")
     mask_rate: float = setting(0.5, "The share of each window to hide.")
     windowing: str | None = setting(None, "As in training, and by default as the first model was trained.")
@@ -39,7 +42,7 @@ class EvaluationArguments:
             "num_samples": (self.num_samples >= 2, "at least 2"),
             "temperatures": (temperatures, f"from {LOWEST} to {HIGHEST}"),
             "sampling": (self.sampling in get_args(Sampling), f"one of {', '.join(get_args(Sampling))}"),
-            "num_candidates": (1 <= self.num_candidates <= 1000, "from 1 to 1,000"),
+            "num_candidates": (self.num_candidates is None or 1 <= self.num_candidates <= 1000, "from 1 to 1,000"),
             "mask_strategy": (self.mask_strategy in get_args(Strategy), f"one of {', '.join(get_args(Strategy))}"),
             "mask_rate": (0 < self.mask_rate <= 1, "above 0 and at most 1"),
             "windowing": (self.windowing in (None, *WINDOWINGS), f"one of {', '.join(WINDOWINGS)}"),

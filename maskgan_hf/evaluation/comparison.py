@@ -16,6 +16,7 @@ from . import metrics
 from .arguments import EvaluationArguments
 from .contestants import Contestant, Models, load_contestants
 from .curves import Comparison
+from .detector import Encoder
 from .judges import Judge, judge_of_texts, load_judge, windows_needed
 from .passages import Passage, hold_out
 from .report import render
@@ -43,6 +44,7 @@ def evaluate_models(
     if output_dir is not None:
         Path(output_dir).mkdir(parents=True, exist_ok=True)
     mauve = metrics.Mauve() if args.mauve else None
+    encoder = Encoder(args.detector, args.chosen_device()) if args.detector else None
     contestants = load_contestants(models, args)
 
     notes = []
@@ -66,10 +68,10 @@ def evaluate_models(
     if left_out:
         notes.append(f"Windows left out because a blank held no token for one of the models: {left_out:,}.")
 
-    comparison = Comparison(passages, judge, args, mauve)
+    comparison = Comparison(passages, judge, args, mauve, encoder)
     curves = comparison.curves(contestants)
     results = {
-        "settings": asdict(args) | {"judge": judge.name if args.judge else None},
+        "settings": asdict(args) | {"judge": args.judge and judge.name, "detector": encoder and encoder.name},
         "judge": judge.name,
         "real": comparison.real_text(),
         "curves": curves,

@@ -1,7 +1,7 @@
 """Filling the blanks of passages: as the pipeline does for its users, or with the policy's plain samples."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, get_args
 
 import torch
@@ -49,6 +49,12 @@ class PassageFiller:
         return self.sampling == "pipeline" and self.has_discriminator
 
     @property
+    def usual_candidates(self) -> int:
+        """A pretrained discriminator takes a pass for each token of each sample, which would be hours on a CPU."""
+        reward = self.filler.reward
+        return 1 if reward is None or reward.discriminator.config.kind == "ratio" else 8
+
+    @property
     def unwritable_token(self) -> int | None:
         """The token between the rows of a stream, which the pipeline never writes."""
         return self.reader.separator if self.sampling == "pipeline" else None
@@ -69,7 +75,7 @@ class PassageFiller:
             num_candidates=num_candidates,
             batch_size=self._rows_at_once,
         )
-        requests = [Request(self._prompt(passage)) for passage in passages]
+        requests = [Request(as_prompt(passage, self._blank)) for passage in passages]
         # The pipeline's own seed would give equal prompts equal fills, and unconditional prompts are all equal.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
@@ -94,16 +100,6 @@ class PassageFiller:
             loss -= self.generator(*batch).log_prob.sum().item()
             tokens += int(batch.blanks.sum())
         return math.exp(min(loss / tokens, _HIGHEST_LOSS))
-
-    def _prompt(self, passage: Passage) -> Prompt:
-        """As a user would write it: the spaces around a blank belong to the kept text."""
-        kept, blanks = list(passage[::2]), []
-        for index, true_fill in enumerate(passage[1::2]):
-            before, after = _edge_spaces(true_fill)
-            kept[index] += before
-            kept[index + 1] = after + kept[index + 1]
-            blanks.append(self._blank(true_fill))
-        return Prompt(kept, blanks)
 
     def _blank(self, true_fill: str) -> Blank:
         if self.layout.chooses_length:
@@ -131,6 +127,17 @@ class PassageFiller:
         for start in range(0, len(passages), self._rows_at_once):
             examples = [self.reader.example(passage) for passage in passages[start : start + self._rows_at_once]]
             yield self.layout.batch(examples).to(self.generator.device)
+
+
+def as_prompt(passage: Passage, blank_for: Callable[[str], Blank]) -> Prompt:
+    """As a user would write it: the spaces around a blank belong to the kept text."""
+    kept, blanks = list(passage[::2]), []
+    for index, true_fill in enumerate(passage[1::2]):
+        before, after = _edge_spaces(true_fill)
+        kept[index] += before
+        kept[index + 1] = after + kept[index + 1]
+        blanks.append(blank_for(true_fill))
+    return Prompt(kept, blanks)
 
 
 def _edge_spaces(fill: str) -> tuple[str, str]:

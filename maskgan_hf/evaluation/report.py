@@ -25,6 +25,7 @@ _MARGIN, _MOST_STEPS = 0.06, 6  # of an axis
 _COLUMNS = {
     "temperature": Column("Temperature", ".2f"),
     "judge_perplexity": Column("Judge perplexity", ".1f"),
+    "bits_per_character": Column("Bits per character", ".3f"),
     "join_loss": Column("Join loss", ".2f"),
     "unique_2grams": Column("Unique 2-grams", ".1%"),
     "unique_3grams": Column("Unique 3-grams", ".1%"),
@@ -34,6 +35,7 @@ _COLUMNS = {
     "length_ratio": Column("Length ratio", ".2f"),
     "reverse_perplexity": Column("Reverse perplexity", ".1f"),
     "detector_accuracy": Column("Detector accuracy", ".1%"),
+    "encoder_detector_accuracy": Column("Encoder detector's accuracy", ".1%"),
     "mauve": Column("MAUVE", ".3f"),
     "true_fill_perplexity": Column("Perplexity of true fills", ".1f"),
 }

@@ -1,6 +1,6 @@
 """A model's curve of quality against variety, and the headline: its judge perplexity at the real text's variety."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,10 @@ _STRIDE = 1.15
 
 
 class Point(NamedTuple):
-    """Passages, and for each a row of `totals`: its distinct bigrams, its bigrams, the judge's loss and its tokens."""
+    """Passages, with a row of `totals` for each.
+
+    Those are its distinct bigrams, its bigrams, the judge's loss, and the tokens and the characters of that loss.
+    """
 
     temperature: float | None  # None for the real text
     passages: Sequence[Passage]
@@ -25,6 +28,10 @@ class Point(NamedTuple):
     @property
     def variety(self) -> float:
         return float(_variety(self.totals.sum(0)))
+
+    @property
+    def bits_per_character(self) -> float:
+        return float(_bits_per_character(self.totals.sum(0)))
 
 
 class Headline(NamedTuple):
@@ -37,7 +44,9 @@ class Headline(NamedTuple):
 def assess(passages: Sequence[Passage], judge: Judge, temperature: float | None = None) -> Point:
     losses = judge.losses(passages)
     bigrams = unique_ngrams([[_at_least_two_words(fill) for fill in passage[1::2]] for passage in passages], 2)
-    judged = np.array([(sum(row.onward), len(row.onward)) for row in losses])
+    judged = np.array(
+        [(sum(row.onward), len(row.onward), sum(map(len, passage[1:]))) for row, passage in zip(losses, passages)]
+    )
     return Point(temperature, passages, losses, np.hstack([bigrams, judged]))
 
 
@@ -72,11 +81,23 @@ def headline(points: Sequence[Point], real: Point) -> Headline | None:
 
 
 def resampled_headlines(points: Sequence[Point], real: Point, weights: np.ndarray) -> np.ndarray:
-    """The headline for each row of [R, N] counts of the passages. The loss is linear in variety between points."""
-    totals = np.stack([weights @ point.totals for point in points], axis=1)  # [R, points, 4]
+    """The headline for each row of [R, N] counts of the passages."""
+    return np.exp(_at_real_variety(_mean_loss, points, real, weights))
+
+
+def resampled_bits(points: Sequence[Point], real: Point, weights: np.ndarray) -> np.ndarray:
+    """The same in bits per character, which does not flatter long words as a figure for each token does."""
+    return _at_real_variety(_bits_per_character, points, real, weights)
+
+
+def _at_real_variety(
+    figure: Callable[[np.ndarray], np.ndarray], points: Sequence[Point], real: Point, weights: np.ndarray
+) -> np.ndarray:
+    """The figure is taken as linear in variety between points."""
+    totals = np.stack([weights @ point.totals for point in points], axis=1)  # [R, points, columns]
     varieties = np.maximum.accumulate(_variety(totals), axis=1)  # interpolation needs them to rise
     targets = _variety(weights @ real.totals)
-    return np.exp([np.interp(*resample) for resample in zip(targets, varieties, _mean_loss(totals))])
+    return np.array([np.interp(*resample) for resample in zip(targets, varieties, figure(totals))])
 
 
 def bootstrap_weights(size: int, seed: int, resamples: int = 1000) -> np.ndarray:
@@ -100,3 +121,7 @@ def _variety(totals: np.ndarray) -> np.ndarray:
 
 def _mean_loss(totals: np.ndarray) -> np.ndarray:
     return totals[..., 2] / np.maximum(totals[..., 3], 1)
+
+
+def _bits_per_character(totals: np.ndarray) -> np.ndarray:
+    return totals[..., 2] / np.log(2) / np.maximum(totals[..., 4], 1)

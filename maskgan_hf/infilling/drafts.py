@@ -1,6 +1,7 @@
 """A prompt's fills so far, and the results that users get."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .plans import Answer, Plan
@@ -37,9 +38,16 @@ class Draft(NamedTuple):
         )
         return Draft(self.answers + more.answers, self.texts + more.texts, self.log_score + more.log_score, realness)
 
+    def with_evidence(self, evidence: Sequence[float], weight: float) -> "Draft":
+        answers = [
+            answer._replace(log_score=answer.log_score + weight * own, evidence=own)
+            for answer, own in zip(self.answers, evidence)
+        ]
+        return Draft.of(answers)
+
     @property
     def merit(self) -> tuple[float, float]:
-        """The one order of drafts: by the discriminator if it was asked, and then by the generator."""
+        """The one order of drafts: by realness, if the discriminator chose among samples, and then by score."""
         return self.realness.score, self.log_score
 
     def result(self, plan: Plan) -> Result:

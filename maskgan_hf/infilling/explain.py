@@ -86,18 +86,14 @@ def _figures(filler: Filler, examples: list[Example]) -> Iterator[dict[str, floa
     states = generator.states_before(generator.encode(batch), batch)
     columns = {"probability": generator.log_prob(states, batch).exp()}
     if filler.reward is not None:
-        verdict = filler.reward.judge(batch)
+        verdict = filler.reward.judge(batch, examples)
         rewards = filler.reward.values(verdict)
-        if verdict.states_before is not None:
+        if verdict.states_before is not None and not filler.model.critic.config.reads_generator:
             states = verdict.states_before
         credit = assign_credit(filler.model.critic, states, rewards, verdict.judged, Reinforce())
-        columns |= {
-            "discriminator": verdict.logits.sigmoid(),
-            "reward": rewards,
-            "return": credit.returns,
-            "baseline": credit.values,
-            "advantage": credit.advantages,
-        }
+        columns |= {"discriminator": verdict.logits.sigmoid(), "reward": rewards, "return": credit.returns}
+        if filler.model.critic.config.trained:
+            columns |= {"baseline": credit.values, "advantage": credit.advantages}
     table = torch.stack(list(columns.values()), -1).cpu()
     for row in table[on_host.blanks].tolist():
         yield dict.fromkeys(_FIGURES) | dict(zip(columns, row))

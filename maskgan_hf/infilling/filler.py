@@ -8,25 +8,25 @@ text, and the answers extend the draft. The last drafts become the results.
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import regex
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from ..adversary import DiscriminatorReward
 from ..data.layouts import NO_TOKEN
 from ..data.vocabulary import Vocabulary, unknown_id
 from ..decoding.search import Searcher
 from ..decoding.wording import ban
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
-from ..rewards import DiscriminatorReward
 from .drafts import Draft, Result, best
-from .options import MAX_ALTERNATIVES, FillOptions
+from .options import MAX_ALTERNATIVES, FillOptions, check
 from .plans import Plan, Planner
 from .proposals import Proposer, Task
 from .syntax import Prompt
@@ -77,8 +77,8 @@ class Filler:
 
     @property
     def reward(self) -> DiscriminatorReward | None:
-        """Of the model's discriminator, if it has a trained one."""
-        if isinstance(self.model, MaskGANModel) and self.model.discriminator.config.trained:
+        """Of the model's discriminator, if it has one that can judge."""
+        if isinstance(self.model, MaskGANModel) and self.model.discriminator.can_judge:
             return self.model.discriminator_reward
         return None
 
@@ -86,11 +86,39 @@ class Filler:
     def has_discriminator(self) -> bool:
         return self.reward is not None
 
-    @torch.no_grad()
+    def options(self, given: Mapping[str, Any]) -> FillOptions:
+        """These over the model's own. A discriminator that has a say gets twice the beams to choose among."""
+        saved, given, reward = dict(self.generator.config.fill_defaults), check(given), self.reward
+        if reward is None and (given.get("discriminator_weight") or given.get("num_candidates", 1) > 1):
+            raise ValueError(
+                f"{'discriminator_weight' if given.get('discriminator_weight') else 'num_candidates'} needs a trained "
+                "discriminator or a pretrained one, and this model has neither. Name a masked language model with "
+                "discriminator=, such as answerdotai/ModernBERT-base, or drop that option."
+            )
+        if reward is None:
+            saved = {name: value for name, value in saved.items() if name != "num_candidates"}
+        elif "discriminator_weight" not in saved:
+            saved["discriminator_weight"] = reward.discriminator.config.weight
+            if (saved | given)["discriminator_weight"] and not saved.get("do_sample"):
+                saved["num_beams"] = min(2 * saved.get("num_beams", 1), MAX_ALTERNATIVES)
+        options = FillOptions.resolve(saved, given)
+        if reward and reward.discriminator.config.kind == "ratio" and options.discriminator_weight > 1:
+            raise ValueError(
+                f"discriminator_weight is {options.discriminator_weight}; for a pretrained discriminator it must be at "
+                "most 1, where its likelihood takes the place of the generator's."
+            )
+        return options
+
     def fill(self, requests: Sequence[Request], options: FillOptions) -> list[list[Result]]:
         """The results of each prompt, best first. A prompt whose rules cannot be met has none."""
-        wanted = options.num_return_sequences
-        proposer = Proposer(self.generator, self.reward, self.searcher, self.windower, options)
+        return [[draft.result(plan) for draft in drafts] for plan, drafts in self.draft(requests, options)]
+
+    @torch.no_grad()
+    def draft(self, requests: Sequence[Request], options: FillOptions) -> list[tuple[Plan, list[Draft]]]:
+        wanted, generator = options.num_return_sequences, self.generator
+        if not options.do_sample:
+            generator = getattr(self.model, "search_generator", None) or generator
+        proposer = Proposer(generator, self.reward, self.searcher.with_generator(generator), self.windower, options)
         if options.candidates:
             propose, first_drafts = proposer.rank, [Draft()]
         elif options.samples_independently:
@@ -108,7 +136,7 @@ class Filler:
             for row in going:
                 continued = [draft.then(more) for draft in row.drafts for more in next(proposals)]
                 row.drafts = best(continued, wanted)
-        return [[draft.result(row.plan) for draft in row.drafts] for row in rows]
+        return [(row.plan, row.drafts) for row in rows]
 
     def _begin(self, request: Request, options: FillOptions, drafts: list[Draft]) -> _Underway:
         bad_words = (*(options.bad_words or ()), *request.bad_words)

@@ -24,6 +24,7 @@ class FillOptions:
     top_p: float = setting(1.0, "Sample among the likeliest tokens that add up to this probability.")
     repetition_penalty: float = setting(1.0, "Above 1, discourages tokens that the nearby text or the fills hold.")
     num_candidates: int = setting(1, "Sample this many fills for each result and let the discriminator choose.")
+    discriminator_weight: float = setting(0.0, "The discriminator's say in a search; 0 for none. By default its own.")
     seed: int | None = setting(None, "Makes a prompt's samples the same in any batch, and leaves the global RNG alone.")
     max_new_tokens: int | None = setting(None, "The most tokens for a blank with no exact length.")
     bad_words: list[str] | None = setting(None, "Words or phrases that no fill may hold, in any case.")
@@ -102,6 +103,7 @@ _KINDS = {
     "top_p": _Kind(Real, "above 0 and at most 1", lambda share: 0 < share <= 1, float),
     "repetition_penalty": _POSITIVE,
     "num_candidates": _COUNT,
+    "discriminator_weight": _Kind(Real, "a number from 0", lambda weight: 0 <= weight < math.inf, float),
     "seed": _Kind(Integral, "a whole number", as_plain=int),
     "max_new_tokens": _COUNT,
     "bad_words": _PHRASES,

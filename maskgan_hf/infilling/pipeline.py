@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from transformers import AutoTokenizer, Pipeline, PreTrainedModel, PreTrainedTokenizerBase
@@ -22,7 +22,7 @@ from .eval_mode import EvalMode
 from .explain import explain
 from .filler import Filler, Request
 from .options import FillOptions, check
-from .plain import DEFAULT_MODEL, as_filling_model
+from .plain import DEFAULT_MODEL, as_filling_model, with_discriminator
 from .rows import ReadRow, RowReader
 
 TASK = "text-infilling"
@@ -49,6 +49,7 @@ class TextInfillingPipeline(Pipeline):
         model: PreTrainedModel,
         tokenizer: PreTrainedTokenizerBase | str | Path | None = None,
         int8: bool = False,
+        discriminator: str | Path | torch.nn.Module | Literal[False] | None = None,
         **kwargs: Any,
     ) -> None:
         check_one_device(model)
@@ -60,7 +61,12 @@ class TextInfillingPipeline(Pipeline):
             raise ValueError("Pass the model's tokenizer too: pipeline(..., tokenizer=tokenizer).")
         check_tokenizer(model, tokenizer)
         setup = {name: kwargs.pop(name) for name in _SETUP if name in kwargs}
-        super().__init__(as_filling_model(model, tokenizer), tokenizer, **{"task": TASK, **setup})
+        filling = as_filling_model(model, tokenizer)
+        if discriminator is False:
+            kwargs.setdefault("discriminator_weight", 0.0)
+        elif discriminator is not None:
+            filling = with_discriminator(filling, discriminator, tokenizer)
+        super().__init__(filling, tokenizer, **{"task": TASK, **setup})
         self._callers_model, self._int8, self._defaults = model, int8, check(kwargs)
         self._prepare()
         self.options({})
@@ -121,7 +127,8 @@ class TextInfillingPipeline(Pipeline):
         """A row for each token of the fills in a result, of the spans in `{"text", "spans"}`, or of a whole text.
 
         It has the generator's `probability` and, if there is a discriminator, its `discriminator` verdict and the
-        `reward`, `return`, `baseline` and `advantage` that training would assign. Without one those are None.
+        `reward`, `return`, `baseline` and `advantage` that training would assign. Without one those are None,
+        and so are the last two until the critic has been trained.
         """
         options = self.options({} if label is None else {"label": label})
         with self._running():
@@ -129,15 +136,9 @@ class TextInfillingPipeline(Pipeline):
 
     def options(self, given: dict[str, Any]) -> FillOptions:
         """What a call with these options would run with."""
-        config = self.filler.generator.config
-        options = FillOptions.resolve(config.fill_defaults, self._defaults | given)
-        config.label_id(options.label)  # refuses one that the model does not know
+        options = self.filler.options(self._defaults | given)
+        self.filler.generator.config.label_id(options.label)  # refuses one that the model does not know
         self._reader.check_candidates(options.candidates or ())
-        if options.num_candidates > 1 and not self.filler.has_discriminator:
-            raise ValueError(
-                "num_candidates needs a trained discriminator, and this model has none. "
-                "Use the final model of a `maskgan train` run with discriminator steps, or drop num_candidates."
-            )
         return options
 
     def save_pretrained(self, save_directory: str | Path, **kwargs: Any) -> None:
@@ -182,6 +183,8 @@ class TextInfillingPipeline(Pipeline):
         config, options = generator.config, self.options({})
         before = config.fill_defaults
         names = (before.keys() | self._defaults.keys() | {"do_sample"}) - {"batch_size"}
+        if self.filler.has_discriminator:  # or the saved beams would be doubled again
+            names.add("discriminator_weight")
         values = {name: getattr(options, name) for name in sorted(names)}
         config.fill_defaults = {name: getattr(value, "pattern", value) for name, value in values.items()}
         try:

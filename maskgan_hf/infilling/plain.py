@@ -1,13 +1,17 @@
-"""Filling with a checkpoint that `maskgan_hf` has not trained."""
+"""Filling with checkpoints that `maskgan_hf` has not trained."""
 
+from pathlib import Path
+
+from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..backbones import longest_window, store_for_filling
+from ..backbones import longest_window, store_for_filling, structural_copy
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
+from ..networks.pairing import DEFAULT_DISCRIMINATOR
 from ..saving import MaskGANPreTrainedModel
 
-DEFAULT_MODEL = "answerdotai/ModernBERT-base"
+DEFAULT_MODEL = "answerdotai/ModernBERT-large"
 # Tokens in a window, for a checkpoint that has not been tuned to another length. A masked model reads its window
 # again for each token that it writes. docs/results.md has what longer ones gain.
 _T5_WINDOW, _SMALL_T5_WINDOW, _MASKED_WINDOW = 256, 128, 128
@@ -37,3 +41,24 @@ def as_filling_model(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase)
         config.end_id = tokenizer.eos_token_id  # in pretraining, this and no sentinel closed a text's last blank
     store_for_filling(generator)
     return generator
+
+
+def with_discriminator(
+    model: MaskGANModel | MaskGANGenerator, discriminator: str | Path | nn.Module, tokenizer: PreTrainedTokenizerBase
+) -> MaskGANModel:
+    """A new model around the same generator. The one that is passed in keeps the discriminator that it has."""
+    twin = structural_copy(model)
+    twin.tokenizer = tokenizer
+    if isinstance(twin, MaskGANModel):
+        paired = twin.with_discriminator(discriminator)
+    else:
+        paired = MaskGANModel.from_generator(twin, discriminator)
+    if not paired.discriminator.can_judge:
+        raise ValueError(
+            f"The discriminator {discriminator!r:.60} has not been trained to judge. Name a masked language model, "
+            f"such as {DEFAULT_DISCRIMINATOR}, which needs no training."
+        )
+    if paired.discriminator.config.kind == "own":  # nothing has fitted it a weight, and it was given to be used
+        paired.discriminator.config.weight = paired.discriminator.config.weight or 1.0
+    paired.tokenizer = tokenizer
+    return paired

@@ -32,6 +32,8 @@ class Answer(NamedTuple):
     text: str
     log_score: float
     capped: bool = False  # whether the cap on tokens ended it
+    price: float = 0.0  # what `log_score` has paid for doubtful words
+    evidence: float = 0.0  # the discriminator's, which `log_score` holds times its weight
 
 
 class Group(NamedTuple):

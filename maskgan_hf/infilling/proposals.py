@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import regex
 
+from ..adversary import DiscriminatorReward
 from ..data.layouts import Example
 from ..decoding.beams import Beam, Job
 from ..decoding.offers import Strategy
@@ -15,9 +16,9 @@ from ..decoding.rules import STOPS
 from ..decoding.search import Searcher
 from ..decoding.wording import Wording
 from ..networks import MaskGANGenerator
-from ..rewards import DiscriminatorReward
 from . import scoring
 from .blank_rules import RuleMaker
+from .choosing import Judging, Rival
 from .drafts import Draft, best
 from .jobs import ROWS_PER_WINDOW, JobMaker, Problem
 from .options import FillOptions
@@ -58,7 +59,10 @@ class Proposer:
         windower: Windower,
         options: FillOptions,
     ) -> None:
-        self.generator, self.reward, self.searcher = generator, reward, searcher
+        self.generator, self.searcher = generator, searcher
+        rows_at_once = options.batch_size * ROWS_PER_WINDOW
+        self.judging = None if reward is None else Judging(reward, searcher.layout, rows_at_once)
+        self.is_weighed = bool(reward and options.discriminator_weight and not options.do_sample)
         self.windower, self.options = windower, options
         self.rule_maker, self.maker = RuleMaker(windower, options), JobMaker(searcher, windower, options)
         self.chooses_length, self.is_masked = searcher.layout.chooses_length, generator.config.is_masked
@@ -70,7 +74,7 @@ class Proposer:
             # A draft that is far behind can put few of its continuations among the best.
             share = min(_FULL_SEARCHES / (task.place + 1), 1)
             width = max(math.ceil(options.num_beams * share), min(options.num_beams, _FULL_SEARCHES))
-            keep = math.ceil(options.num_return_sequences * share)
+            keep = width if self.is_weighed else math.ceil(options.num_return_sequences * share)
             random = task.random if options.do_sample else None
             groups.append(self.maker.searches(problem, random, width, keep))
         self._run(groups)
@@ -80,13 +84,18 @@ class Proposer:
             results = {id(job.results): job.results for job in jobs}  # jobs may share them
             beams = [beam for own in results.values() for beam in own.values()]
             spare = len(results) - 1 if self.is_masked else _SPARE_RESULTS  # each costs a masked model a pass
-            found.append(self._best_distinct(window, beams, jobs[0].keep + spare))
+            found.append(self._best_distinct(window, beams, jobs[0].keep + (0 if self.is_weighed else spare)))
         joined = [beam for beams in found for beam in beams if self._needs_join(beam)]
         joins = dict(zip(map(id, joined), self._joins([beam.example for beam in joined])))
-        return [
-            [self._draft(window, beam, joins.get(id(beam), _NO_JOINS)) for beam in beams]
-            for window, beams in zip(windows, found)
-        ]
+        return self._weighed(
+            [
+                [
+                    Rival(window, self._draft(window, beam, joins.get(id(beam), _NO_JOINS)), beam.example)
+                    for beam in beams
+                ]
+                for window, beams in zip(windows, found)
+            ]
+        )
 
     def sample(self, tasks: list[Task]) -> list[list[Draft]]:
         problems = self._problems(tasks)
@@ -115,13 +124,12 @@ class Proposer:
             examples = [self.windower.example(window, choice) for choice in choices]
             log_probs = scoring.fill_log_probs(self.generator, examples, self.options.batch_size)
             joins = self._joins(examples)
-            proposals.append(
-                [
-                    Draft.of([self._answer(*fill) for fill in zip(texts, own_log_probs, own_joins)])
-                    for texts, own_log_probs, own_joins in zip(choices, log_probs, joins)
-                ]
-            )
-        return proposals
+            drafts = [
+                Draft.of([self._answer(*fill) for fill in zip(texts, own_log_probs, own_joins)])
+                for texts, own_log_probs, own_joins in zip(choices, log_probs, joins)
+            ]
+            proposals.append([Rival(window, draft, example) for draft, example in zip(drafts, examples)])
+        return self._weighed(proposals)
 
     def _phrases_for(self, blank: Blank, phrases: list[str]) -> list[str]:
         wording = Wording(old=blank.text if self.options.must_change and blank.text else None)
@@ -170,11 +178,12 @@ class Proposer:
         for index, (rules, fill, join) in enumerate(zip(beam.job.rules, beam.done, joins)):
             text = self._with_capitals(window, index, fill.text.strip())
             if self.is_masked:
-                answers.append(Answer(text, fill.log_score + rules.log_weight + _JOIN_WEIGHT * join))
-                continue
-            is_free = self.chooses_length and not window.text.blanks[index].tokens
-            capped = is_free and len(fill.tokens) == rules.form.max_tokens
-            answers.append(self._answer(text, fill.log_score, join, capped))
+                answer = Answer(text, fill.log_score + rules.log_weight + _JOIN_WEIGHT * join)
+            else:
+                is_free = self.chooses_length and not window.text.blanks[index].tokens
+                capped = is_free and len(fill.tokens) == rules.form.max_tokens
+                answer = self._answer(text, fill.log_score, join, capped)
+            answers.append(answer._replace(price=fill.price))
         return Draft.of(answers)
 
     def _with_capitals(self, window: Window, index: int, text: str) -> str:
@@ -201,10 +210,15 @@ class Proposer:
             return Answer(text, log_prob, capped)
         return Answer(text, log_prob / count_words(text) ** _PER_WORD + _JOIN_WEIGHT * join)
 
+    def _weighed(self, rivals: list[list[Rival]]) -> list[list[Draft]]:
+        if not (self.judging and self.is_weighed):
+            return [[rival.draft for rival in own] for own in rivals]
+        drafts = iter(self.judging.weighed(list(chain(*rivals)), self.options.discriminator_weight))
+        return [list(islice(drafts, len(own))) for own in rivals]
+
     def _judged(self, drafts: list[list[Draft]], found: list[list[Beam]]) -> list[list[Draft]]:
-        assert self.reward is not None, "the pipeline refuses num_candidates without a discriminator"
-        examples = [beam.example for beams in found for beam in beams]
-        verdicts = iter(scoring.realness(self.reward, examples, self.options.batch_size))
+        assert self.judging is not None, "the pipeline refuses num_candidates without a discriminator"
+        verdicts = iter(self.judging.realness([beam.example for beams in found for beam in beams]))
         return [
             [draft._replace(realness=verdict) for draft, verdict in zip(own, islice(verdicts, len(own)))]
             for own in drafts

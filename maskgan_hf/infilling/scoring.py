@@ -1,4 +1,4 @@
-"""What the networks make of fills that are already written."""
+"""What the generator makes of fills that are already written."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -6,11 +6,8 @@ from itertools import chain, islice
 import torch
 from torch.nn import functional as F
 
-from .. import objectives
 from ..data.layouts import Example, pad
 from ..networks import LOGITS_AT_ONCE, MaskGANGenerator
-from ..rewards import DiscriminatorReward
-from .drafts import Realness
 
 
 def fill_log_probs(generator: MaskGANGenerator, examples: Sequence[Example], batch_size: int) -> list[list[float]]:
@@ -85,17 +82,6 @@ def _masked_log_probs(
         for chunk, own in zip(states.split(size), tokens.split(size))
     ]
     return (-torch.cat(losses)).tolist()
-
-
-def realness(reward: DiscriminatorReward, examples: Sequence[Example], batch_size: int) -> list[Realness]:
-    found: list[Realness] = []
-    discriminator = reward.discriminator
-    for start in range(0, len(examples), batch_size):
-        batch = discriminator.backbone.layout.batch(examples[start : start + batch_size])
-        verdict = reward.judge(batch.to(discriminator.device))
-        totals = objectives.log_d_rewards(verdict.logits, verdict.judged).sum(1)
-        found += map(Realness, totals.tolist(), verdict.judged.sum(1).tolist())
-    return found
 
 
 def _token_log_probs(

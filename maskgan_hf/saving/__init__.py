@@ -1,5 +1,6 @@
 """Saves that are whole or absent, and that replace only files of our own. docs/saving.md states the promises."""
 
+from .discriminator import module_weights
 from .lock import is_locked_here, locked
 from .ownership import FolderFiles, holds_our_config
 from .pretrained import MaskGANPreTrainedModel, save_card, write_model
@@ -19,6 +20,7 @@ __all__ = [
     "link_or_copy",
     "load_tokenizer",
     "locked",
+    "module_weights",
     "recover",
     "save_card",
     "tokenizer_of",

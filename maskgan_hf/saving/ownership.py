@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME
 
 from ..model_card import CARD_NAME, is_generated
+from .discriminator import MODULE_NAME, TOKENIZER_NAME
 from .tokenizer import TOKENIZER_FILES, holds_same_tokenizer
 
 MANIFEST = ".maskgan-files.json"  # the digest of each file that we wrote in its folder
@@ -20,7 +21,7 @@ _TRAINER_STATE = "trainer_state.json"
 _WEIGHTS = re.compile(r"model(?P<variant>\.[^.]+?)?(-\d{5}-of-\d{5})?\.(safetensors|bin)")
 _WEIGHTS_INDEX = re.compile(r"model\.safetensors\.index(?P<variant>\.[^.]+)?\.json")
 # Transformers would load an adapter on top of the weights.
-_MODEL_FILES = {CONFIG_NAME, "modeling_maskgan.py", "adapter_config.json"}
+_MODEL_FILES = {CONFIG_NAME, "modeling_maskgan.py", "adapter_config.json", TOKENIZER_NAME, MODULE_NAME}
 
 # What a save may hold that has no manifest: one by version 0.2, or one downloaded from the Hub.
 _UNLISTED_MODEL = {
@@ -30,6 +31,8 @@ _UNLISTED_MODEL = {
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",
+    TOKENIZER_NAME,
+    MODULE_NAME,
 }
 _UNLISTED_CHECKPOINT = {"stages.json", "optimizer.pt", "scheduler.pt", "scaler.pt", "best_generator.safetensors"}
 

@@ -11,6 +11,7 @@ from transformers import initialization as init
 
 from ..backbones import LSTMLayer, check_one_device
 from ..model_card import CARD_NAME, write_card
+from .discriminator import read_own_files, write_own_files
 from .hub import upload
 from .tokenizer import attach_tokenizer, hub_location, load_tokenizer
 from .whole import whole_save
@@ -37,8 +38,18 @@ class MaskGANPreTrainedModel(PreTrainedModel):
     tokenizer: PreTrainedTokenizerBase | None = None  # if known, it is saved along with the weights
 
     @classmethod
-    def from_pretrained(cls, name: Any, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
-        """As in Transformers, with the tokenizer too. It reads only safetensors, and a missing weight is an error."""
+    def from_pretrained(
+        cls,
+        name: Any,
+        *args: Any,
+        output_loading_info: bool = False,
+        discriminator: nn.Module | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """As in Transformers, with the tokenizer too. It reads only safetensors, and a missing weight is an error.
+
+        For a model that was saved with a module of your own, `discriminator` is a new one to load those weights into.
+        """
         kwargs["use_safetensors"] = True
         try:
             model, info = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
@@ -50,6 +61,8 @@ class MaskGANPreTrainedModel(PreTrainedModel):
                 "To start from another kind of model, use MaskGANModel.from_backbone."
             )
         check_one_device(model)
+        if name is not None:
+            read_own_files(model, name, discriminator, **hub_location(kwargs))
         # Now, and not when it is first needed: by then the folder or the branch may hold another model.
         tokenizer = None if name is None else load_tokenizer(name, model.config, **hub_location(kwargs))
         if tokenizer is not None:
@@ -121,7 +134,8 @@ def write_model(
         tokenizer.save_pretrained(folder)
     classes = {"AutoConfig": type(model.config).__name__, "AutoModel": type(model).__name__}
     model.config.auto_map = {auto: f"{_LOADER}.{name}" for auto, name in classes.items()}
-    weights = None if state_dict is None else dict(state_dict)  # Transformers empties the one that it is given
+    weights = dict(model.state_dict() if state_dict is None else state_dict)  # Transformers empties what it is given
+    write_own_files(model, folder, weights)
     PreTrainedModel.save_pretrained(model, folder, state_dict=weights, **options)
     loader = f"from maskgan_hf import {', '.join(classes.values())}  # noqa: F401\n"
     (folder / f"{_LOADER}.py").write_text(loader, encoding="utf-8")

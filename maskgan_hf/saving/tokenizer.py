@@ -103,9 +103,10 @@ def _behaviour(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
 
 
 def _readers(model: PreTrainedModel) -> list[PreTrainedModel]:
-    """The networks that read tokens: the model itself, or its generator and discriminator."""
+    """The networks that read its tokens: the model itself, or its generators and a discriminator like them."""
     networks = [network for network in (model, *model.children()) if isinstance(network, PreTrainedModel)]
-    return [network for network in networks if isinstance(network.config, BackboneConfig)]
+    networks = [network for network in networks if isinstance(network.config, BackboneConfig)]
+    return [network for network in networks if not getattr(network.config, "reads_text", False)]
 
 
 def _has_file(name: str | Path, file: str, location: Mapping[str, Any]) -> bool:

@@ -41,13 +41,16 @@ class MaskGANTrainingArguments(TrainingArguments):
     discriminator_max_grad_norm: float | None = setting(None, "The discriminator's clip, if not max_grad_norm.")
     critic_max_grad_norm: float | None = setting(None, "The critic's clip, if not max_grad_norm.")
 
-    reward: Literal["gain", "log_d", "none"] = setting(
-        "gain", "What a token adds to the discriminator's logit, log D, or none for reward_funcs alone."
+    reward: Literal["gain", "log_d", "vocabulary", "none"] = setting(
+        "gain", "What a token adds to the discriminator's logit; log D; the gain of every token; or only reward_funcs."
     )
     reward_weights: list[float] | None = setting(None, "A weight for each of the trainer's reward_funcs.")
     gamma: float | None = setting(None, "How much a token answers for later rewards: 0 for none, 1 for all.")
     sharpness: float | None = setting(
         None, "Multiplies the generator's logits from the adversarial stage on; 1 for none."
+    )
+    correct_frequencies: bool | None = setting(
+        None, "Give sharpened tokens their frequencies back, with no adversary. On unless there are reward_funcs."
     )
     returns: Literal["to_go", "sequence"] = setting("to_go", "Credit a token with rewards from it onward, or all.")
     baseline: Literal["critic", "moving_average", "leave_one_out", "none"] = setting(
@@ -59,7 +62,9 @@ class MaskGANTrainingArguments(TrainingArguments):
     mle_weight: float = setting(0.0, "Add this much MaskMLE loss to adversarial updates, to stay near the start.")
 
     quality_steps: float = setting(0.2, "Adversarial steps between checks of quality; below 1 a share, 0 for none.")
-    quality_samples: int | None = setting(None, "Validation windows that each check fills.")
+    quality_samples: int | None = setting(
+        None, "Validation windows that each check fills, and that weigh the discriminator."
+    )
     quality_sampling: Literal["pipeline", "policy"] = setting(
         "pipeline", "Whether checks fill as the pipeline does, or from the bare policy."
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..configuration import BackboneConfig
+from ..configuration import BackboneConfig, MaskGANConfig
 
 LSTM: dict[str, float] = {
     "lm_steps": 1500,
@@ -39,6 +39,8 @@ MASKED: dict[str, float] = PRETRAINED | {
     "discriminator_learning_rate": 5e-5,
     "quality_samples": 128,
 }
+# A pretrained discriminator trains only a small correction, and takes a pass for each token that it reads.
+RATIO: dict[str, float] = {"discriminator_steps": 30, "adversarial_steps": 100, "discriminator_learning_rate": 1e-2}
 
 # What the flags that describe a new model stand for when they are left out, for `maskgan train --help`.
 LSTM_MODEL: dict[str, Any] = {
@@ -52,8 +54,11 @@ LSTM_MODEL: dict[str, Any] = {
 PRETRAINED_MODEL: dict[str, Any] = {"window_length": 64, "scored_tokens": BackboneConfig.scored_tokens}
 
 
-def defaults_for(config: BackboneConfig, reward: str) -> dict[str, float]:
+def defaults_for(whole: MaskGANConfig, reward: str) -> dict[str, float]:
+    config = whole.generator_config
     defaults = dict({"lstm": LSTM, "masked": MASKED}.get(config.family, PRETRAINED))
+    if whole.discriminator_config.kind == "ratio":
+        defaults |= RATIO
     if config.trained:
         defaults["lm_steps"] = 0  # that stage would overwrite the encoder
     if reward == "none":  # no discriminator needs a warm-up, and none would win back the variety that sharpness costs

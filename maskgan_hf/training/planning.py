@@ -22,7 +22,7 @@ def plan(
     has_own_rewards: bool,
     start_sharpness: float,
 ) -> Schedule:
-    """Also settles `max_steps` and `sharpness` in `args`. `checked_windows` is how many each check of quality fills."""
+    """Also settles `max_steps` and the sharpening in `args`. `checked_windows` is how many each check fills."""
     total = _total_steps(args, windows)
     lengths = _stage_lengths(args, defaults, total)
 
@@ -38,6 +38,8 @@ def plan(
 
     if args.sharpness is None:
         args.sharpness = _default_sharpness(defaults["sharpness"], lengths, start_sharpness)
+    if args.correct_frequencies is None:
+        args.correct_frequencies = not has_own_rewards
     args.max_steps = sum(lengths.values())
     return Schedule(args, lengths, start_sharpness)
 

@@ -1,12 +1,15 @@
-"""One fixed batch of training windows, on which to see that the model's numbers are sane."""
+"""Fixed training windows, on which to see that the model's numbers are sane, and to count its tokens."""
 
 import math
 from itertools import islice
 
 import torch
+from accelerate.utils import broadcast
 
+from ..data.layouts import NO_TOKEN
 from ..modeling import Stage
-from .batches import Batches, Loaded, Windows
+from .batches import Batches, Loaded, Windows, spread
+from .frequencies import fit_frequency_bias
 from .sharding import Weights
 
 _WINDOWS = 16
@@ -17,7 +20,7 @@ _RATE_OF = {"lm": "lm_learning_rate", "mle": "learning_rate", "adversarial": "ge
 class Probe:
     def __init__(self, weights: Weights, batches: Batches, windows: Windows) -> None:
         self.model, self.weights, self.batches = weights.model, weights, batches
-        self.loaded = Loaded(list(islice(windows, _WINDOWS)))
+        self.windows, self.loaded = windows, Loaded(list(islice(windows, _WINDOWS)))
 
     def loss(self, stage: Stage) -> float:
         """The generator's cross-entropy on the true fills, or in the `lm` stage on the whole windows."""
@@ -28,6 +31,15 @@ class Probe:
             return generator.score(None if stage == "lm" else generator.encode(batch), batch)
 
         return float(-self.weights.measure(generator, log_prob).sum() / batch.blanks.sum().clamp(min=1))
+
+    def correct_frequencies(self, size: int) -> None:
+        """On so many windows. Every process ends with the first one's bias."""
+        generator = self.model.generator
+        rows = [{"input_ids": window, "label": NO_TOKEN} for window in spread(self.windows, size)]
+        parts = [Loaded(rows[start : start + _WINDOWS]) for start in range(0, len(rows), _WINDOWS)]
+        batches = (self.batches.for_evaluation(part).to(generator.device) for part in parts)
+        self.weights.measure(generator, lambda: fit_frequency_bias(generator, batches))
+        generator.frequency_bias.copy_(broadcast(generator.frequency_bias))
 
     def refuse_divergence(self, stage: Stage, step: int, loss: float, start_loss: float) -> None:
         """A run has diverged if its perplexity is ten times that of its stage's start, and of a uniform guess."""

@@ -31,6 +31,8 @@ class Progress:
     ended_early: dict[Stage, int] = field(default_factory=dict)  # the steps that each such stage took
     kept_steps: dict[Stage, int] = field(default_factory=dict)  # how many of a stage's steps the generator has kept
     outcome: str = ""  # of the adversarial stage
+    keeps_sharpening: bool = False  # whether the best generator is the sharpened one, before any adversarial update
+    made_search_generator: bool = False  # in this run, and not in an earlier one
 
     # The stage that has begun and has not been closed.
     stage: Stage | None = None

@@ -78,7 +78,7 @@ class QualityChecks:
 
 
 def checks_of(state: TrainerState) -> list[Check]:
-    """The first is of the generator as it was before the discriminator's warm-up."""
+    """The first is of the generator as it was before the discriminator's warm-up. A *control* may come next."""
     return [log for log in state.log_history if "quality_variety" in log]
 
 
@@ -92,13 +92,19 @@ def can_judge(checks: list[Check]) -> bool:
     return bool(checks) and checks[0]["quality_windows"] >= FEWEST_WINDOWS
 
 
+def is_control(check: Check) -> bool:
+    """Whether it is of the generator sharpened and with its frequencies corrected, before any adversarial update."""
+    return bool(check.get("quality_is_control"))
+
+
 def best_check(checks: list[Check]) -> Check:
-    """The best of those that beat the first beyond doubt, or else the first."""
-    return min((check for check in checks if _beats(check, checks[0])), key=headline, default=checks[0])
+    """The best of those that beat the baseline beyond doubt, or else the baseline."""
+    baseline = _baseline(checks)
+    return min((check for check in checks if _beats(check, baseline)), key=headline, default=baseline)
 
 
 def has_collapsed(checks: list[Check]) -> bool:
-    if not checks:
+    if not checks or is_control(checks[-1]):
         return False
     start, last = checks[0], checks[-1]
     if headline(start) == headline(last) == math.inf:  # neither has a headline to compare
@@ -108,14 +114,18 @@ def has_collapsed(checks: list[Check]) -> bool:
 
 def describe_outcome(checks: list[Check], kept: Check, has_own_rewards: bool) -> str:
     """`kept` is the check of the generator that the run ends with."""
-    start, last = checks[0], checks[-1]
+    start, baseline, last = checks[0], _baseline(checks), checks[-1]
     sentences = [_describe_collapse(last)] if has_collapsed(checks) else []
-    compared = min(checks[1:], key=headline) if kept is start else kept
-    figures = f"{_HEADLINE} was {_shown(start)} before it and {_shown(compared)} at step {compared['step']:,}."
+    if baseline is not start:
+        sentences.append(f"Sharpening, with no adversary, took {_HEADLINE} from {_shown(start)} to {_shown(baseline)}.")
+    later = [check for check in checks[1:] if not is_control(check)]
+    compared = kept if kept in later else min(later, key=headline, default=last)
+    figures = f"{_HEADLINE} was {_shown(baseline)} before it and {_shown(compared)} at step {compared['step']:,}."
     if has_own_rewards:
         sentences.append(f"The checks know nothing of the reward functions that the last stage trained on: {figures}")
-    elif _beats(kept, start):
-        sentences.append(f"The adversarial stage helped: it took {_HEADLINE} from {_shown(start)} to {_shown(kept)}.")
+    elif _beats(kept, baseline):
+        change = f"from {_shown(baseline)} to {_shown(kept)}"
+        sentences.append(f"The adversarial stage helped: it took {_HEADLINE} {change}.")
     elif not can_judge(checks):
         sentences.append(
             f"On {start['quality_windows']:,} validation windows there is no telling whether the adversarial stage "
@@ -123,14 +133,21 @@ def describe_outcome(checks: list[Check], kept: Check, has_own_rewards: bool) ->
         )
     else:
         sentences.append(f"The adversarial stage did not help: {figures}")
-        if headline(compared) < headline(start):
+        if headline(compared) < headline(baseline):
             windows = compared["quality_windows"]
             sentences.append(f"On {windows:,} windows that could be chance; more validation text would tell.")
     if kept is start:
         sentences.append("The generator is the one from before that stage.")
+    elif is_control(kept):
+        sentences.append("The generator is the sharpened one from before that stage.")
     else:
         sentences.append(f"The generator is that of step {kept['step']:,}.")
     return " ".join(sentences)
+
+
+def _baseline(checks: list[Check]) -> Check:
+    """What adversarial updates have to beat: the control if that beats the first check, and otherwise the first."""
+    return next((check for check in checks if is_control(check) and _beats(check, checks[0])), checks[0])
 
 
 def _describe_collapse(check: Check) -> str:

@@ -14,6 +14,7 @@ from transformers.trainer import OPTIMIZER_NAME
 
 from ..configuration import MaskGANConfig
 from ..modeling import MaskGANModel
+from ..saving import module_weights
 from .arguments import MaskGANTrainingArguments
 from .batches import Windows
 from .logs import no_bars_for_weights
@@ -30,7 +31,8 @@ _SETTINGS = """
     optim optim_args adam_beta1 adam_beta2 adam_epsilon weight_decay lr_scheduler_type lr_scheduler_kwargs warmup_steps
     lm_learning_rate learning_rate generator_learning_rate discriminator_learning_rate critic_learning_rate
     generator_max_grad_norm discriminator_max_grad_norm critic_max_grad_norm discriminator_updates
-    reward reward_weights gamma sharpness returns baseline baseline_decay num_samples advantage_clip mle_weight
+    reward reward_weights gamma sharpness correct_frequencies returns baseline
+    baseline_decay num_samples advantage_clip mle_weight
     windowing start_window_length mask_strategy mask_rate final_mask_rate mask_positions hint_rate
     label_column label_dropout keep_best metric_for_best_model greater_is_better
     quality_samples quality_sampling judge judge_steps
@@ -105,7 +107,16 @@ def load_model_state(checkpoint: Path, model: MaskGANModel) -> None:
     """The weights, and what the configs say that they have learned."""
     with no_bars_for_weights():
         saved = MaskGANModel.from_pretrained(checkpoint)
+    if saved.generator.config.has_frequency_bias:
+        model.generator.add_frequency_bias()
+    if saved.search_generator is None:
+        model.drop_search_generator()
+    elif model.search_generator is None:
+        model.keep_search_generator(saved.search_generator.state_dict(), saved.config.search_sharpness)
     weights, own = saved.state_dict(), model.state_dict()
+    if model.discriminator.own_module is not None:
+        of_module = module_weights(model.discriminator.own_module, checkpoint)
+        weights |= {f"discriminator.own_module.{name}": tensor for name, tensor in of_module.items()}
     different = [name for name in own if name not in weights or weights[name].shape != own[name].shape]
     if different:
         raise ValueError(f"{checkpoint} is of another model: {len(different)} weights differ, such as {different[0]}.")
@@ -113,6 +124,7 @@ def load_model_state(checkpoint: Path, model: MaskGANModel) -> None:
     model.generator.config.trained = saved.generator.config.trained
     model.generator.config.length_hints = saved.generator.config.length_hints
     model.discriminator.config.trained = saved.discriminator.config.trained
+    model.critic.config.trained = saved.critic.config.trained
 
 
 def load_optimizer(checkpoint: Path, optimizer: torch.optim.Optimizer) -> None:

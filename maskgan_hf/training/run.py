@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -18,6 +18,7 @@ from ..data.tokenization import KINDS, train_tokenizer
 from ..loading import load_backbone, load_model
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
+from ..networks.pairing import COPY, default_discriminator
 from ..quoting import printable, public_name
 from ..saving import tokenizer_of
 from . import holding_out
@@ -45,7 +46,14 @@ class DataArguments:
 @dataclass
 class ModelArguments:
     backbone: str = setting("lstm", "lstm, or the name or folder of a masked, T5, BART or causal language model.")
-    discriminator_backbone: str | None = setting(None, "A smaller pretrained model with the same tokenizer.")
+    discriminator_backbone: str | None = field(
+        default=None,
+        metadata={
+            "help": "A masked language model, or copy for the paper's. By default ModernBERT-base for a T5, BART or "
+            "causal backbone from the Hub, and otherwise copy.",
+            "aliases": ["--discriminator"],
+        },
+    )
     model: str | None = setting(None, "A saved MaskGAN or generator to train further, in place of a backbone.")
     window_length: int | None = setting(None, "Tokens in a training window.")
     lora_rank: int | None = setting(None, "Train LoRA adapters of this rank, and not the pretrained weights.")
@@ -66,7 +74,9 @@ class ModelArguments:
 def run_training(data: DataArguments, choice: ModelArguments, args: MaskGANTrainingArguments) -> MaskGANTrainer:
     if (data.train_file is None) == (data.dataset_name is None):
         raise ValueError("Name the training text with either --train_file or --dataset_name.")
-    if choice.model and choice != ModelArguments(model=choice.model):
+    if choice.model and choice != ModelArguments(
+        model=choice.model, discriminator_backbone=choice.discriminator_backbone
+    ):
         raise ValueError("--model continues a saved model as it is, so drop the flags that describe a new one.")
     folder = RunFolder(args.output_dir, writes=args.should_save)
     with folder.claim(args.resume_from_checkpoint, args.overwrite_output_dir) as checkpoint:
@@ -89,7 +99,7 @@ def _make_trainer(
     """A run that resumes is made from its flags like a new one, so that the trainer can see what has changed."""
     rows, validation = _load_texts(data, args)
     set_seed(args.seed)
-    saved = _load_saved_model(choice.model) if choice.model else None
+    saved = _load_saved_model(choice.model, choice.discriminator_backbone) if choice.model else None
     train, held_out = rows, 0
     if validation is None:
         held_out = _rows_to_hold_out(rows, args, _window_length(choice, saved), checkpoint)
@@ -169,12 +179,18 @@ def _window_length(choice: ModelArguments, saved: MaskGANModel | None) -> int:
     return choice.window_length or defaults["window_length"]
 
 
-def _load_saved_model(name: str) -> MaskGANModel:
+def _load_saved_model(name: str, discriminator: str | None) -> MaskGANModel:
     model = load_model(name, dtype=torch.float32)
     if isinstance(model, MaskGANGenerator):
-        return MaskGANModel.from_generator(model)
+        return MaskGANModel.from_generator(model, discriminator)
     if not isinstance(model, MaskGANModel):
         raise ValueError(f"{name} is neither a MaskGAN nor its generator. To start from it, use --backbone.")
+    if discriminator is not None:
+        return model.with_discriminator(discriminator)
+    if model.discriminator.config.kind == "own":
+        raise ValueError(
+            f"{name} has a module of its author's as its discriminator. Name another with --discriminator."
+        )
     return model
 
 
@@ -192,12 +208,15 @@ def _new_model(
         tokenizer = None if kind is None else AutoTokenizer.from_pretrained(kind)
     pretrained, tokenizer = load_backbone(choice.backbone, tokenizer)
     backbone = "lstm" if pretrained is None else pretrained
-    model = MaskGANModel.from_backbone(
-        backbone, tokenizer, discriminator=choice.discriminator_backbone, **choice.settings()
-    )
-    if checkpoint is not None:  # version 0.2 cut its windows from text with no line breaks
-        reads_layout = MaskGANConfig.from_pretrained(checkpoint).generator_config.reads_layout
-        model.generator.config.reads_layout = model.discriminator.config.reads_layout = reads_layout
+    resumed = None if checkpoint is None else MaskGANConfig.from_pretrained(checkpoint)
+    discriminator = choice.discriminator_backbone
+    if discriminator is None:  # a run that began with a copy goes on with one, whatever the default is now
+        began_with_copy = resumed is not None and not resumed.discriminator_config.reads_text
+        discriminator = COPY if began_with_copy else default_discriminator(choice.backbone, pretrained)
+    model = MaskGANModel.from_backbone(backbone, tokenizer, discriminator=discriminator, **choice.settings())
+    if resumed is not None:  # version 0.2 cut its windows from text with no line breaks
+        model.generator.config.reads_layout = resumed.generator_config.reads_layout
+        model.discriminator.config.reads_layout = resumed.discriminator_config.reads_layout
     return model
 
 

@@ -16,6 +16,7 @@ from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from ..backbones import Backbone
 from ..modeling import MaskGANModel
 
 T = TypeVar("T")
@@ -55,7 +56,9 @@ class Weights:
             # A causal model's layers take part in two backward passes, the first of them through the cache alone.
             part.set_reshard_after_backward(False, recurse=False)
             part.set_modules_to_backward_prefetch([part])  # the default follows the order of calls, which differs
-        self.model.generator.backbone.sharded = self.model.discriminator.backbone.sharded = True
+        for module in self.model.modules():
+            if isinstance(module, Backbone):
+                module.sharded = True
 
     def run(self, used: nn.Module, work: Callable[[], T]) -> T:
         """`work()` under autocast, with the weights of `used` whole until `release`."""
@@ -86,8 +89,7 @@ def make_trainable(model: MaskGANModel) -> None:
     for parameter in model.parameters():
         if not isinstance(parameter, DTensor) and parameter.is_cpu and parameter.data_ptr() % _ALIGNMENT:
             parameter.data = parameter.data.clone()
-    model.generator.backbone.freeze()
-    model.discriminator.backbone.freeze()
+    model.freeze()
 
 
 def whole_weights(module: nn.Module, keep: bool = True) -> dict[str, Tensor]:

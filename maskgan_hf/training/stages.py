@@ -15,6 +15,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from ..modeling import MaskGANModel, Stage
 from .arguments import MaskGANTrainingArguments
+from .default_call import DefaultCall
 from .early_stopping import EarlyStopping, metric_name
 from .logs import say
 from .output import Output
@@ -39,6 +40,7 @@ class StageCallback(TrainerCallback):
     output: Output
     probe: Probe
     quality: QualityChecks | None
+    default_call: DefaultCall
     early_stopping: EarlyStopping
     has_validation: bool
     log: Callable[[dict[str, float]], None]
@@ -93,9 +95,16 @@ class StageCallback(TrainerCallback):
 
     def on_train_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._close_stage(state, control)
-        self._set_sharpness(self._generator_step() - 1)
+        step = self._generator_step()
+        is_only_sharpened = self.progress.keeps_sharpening and not self.progress.kept_steps.get("adversarial")
+        self._set_sharpness(self.schedule.steps["discriminator"].start if is_only_sharpened else step - 1)
+        if self.progress.made_search_generator and self._is_as_kept_for_search():
+            self.model.drop_search_generator()
+        if outcome := self.default_call.settle():
+            say(self.args, outcome)
+            self.progress.outcome = f"{self.progress.outcome} {outcome}".strip()
         if args.keep_best:
-            state.best_global_step = self._generator_step()
+            state.best_global_step = step
         self.recorder.write(state)
 
     def count_evaluation(self, state: TrainerState, control: TrainerControl, metrics: dict[str, float]) -> None:
@@ -121,9 +130,13 @@ class StageCallback(TrainerCallback):
         if step == warm_up.start and not self.schedule.steps["mle"]:  # so no closing of that stage has saved it
             self._save_mle_model(state)
         needs_first_check = step >= warm_up.start and not checks_of(state)
+        if step == warm_up.start and self._corrects_frequencies():
+            generator.add_frequency_bias()  # now, so that the weights of the first check hold it too
         if self.quality and needs_first_check:
             self._set_sharpness(warm_up.start - 1)  # the first check is of the generator as MaskMLE left it
             self._check_quality(state, control)
+        if step == warm_up.start and self.schedule.planned["adversarial"]:
+            self._sharpen(state, control)
         self.model.begin_stage(stage, length_hints=self.args.hint_rate > 0)
         for parameter in generator.parameters():
             optimizer.state.pop(parameter, None)  # Adam's averages are of the last stage's loss, on another scale
@@ -131,6 +144,30 @@ class StageCallback(TrainerCallback):
         state.best_metric = None  # by which save_strategy="best" goes
         self._set_sharpness(step)
         progress.start_loss = self.probe.loss(stage)
+
+    def _sharpen(self, state: TrainerState, control: TrainerControl) -> None:
+        """The generator as it is stays on for searches, unless a user's rewards are meant to change those too."""
+        model, step = self.model, state.global_step
+        if self.recorder.reward_names:
+            model.drop_search_generator()
+        elif model.search_generator is None and model.generator.can_fill:
+            model.keep_search_generator(whole_weights(model.generator), self.schedule.sharpness(step - 1))
+            self.progress.made_search_generator = True
+        if self._corrects_frequencies():
+            self._set_sharpness(step)
+            self.probe.correct_frequencies(2 * (self.args.quality_samples or 0))
+            if self.quality:
+                self._check_quality(state, control, is_control=True)
+
+    def _corrects_frequencies(self) -> bool:
+        """A generator that comes sharpened has had that done, by a bias or by its adversary."""
+        start = self.schedule.steps["discriminator"].start
+        is_newly_sharp = self.schedule.sharpness(start - 1) == 1 != self.schedule.sharpness(start)
+        return bool(self.args.correct_frequencies and self.schedule.planned["adversarial"] and is_newly_sharp)
+
+    def _is_as_kept_for_search(self) -> bool:
+        same_sharpness = self.model.generator.config.sharpness == self.model.config.search_sharpness
+        return same_sharpness and not self.progress.kept_steps.get("adversarial")
 
     def _close_stage(self, state: TrainerState, control: TrainerControl) -> None:
         stage, progress = self.progress.stage, self.progress
@@ -158,22 +195,26 @@ class StageCallback(TrainerCallback):
             step = progress.best_step
         self._end_with_generator_of(step, "adversarial", state)
         if len(checks) > 1:
-            kept = next((check for check in checks if check["step"] == step), checks[-1])
+            at_step = [check for check in checks if check["step"] == step] or checks[-1:]
+            kept = at_step[-1] if progress.keeps_sharpening else at_step[0]
             progress.outcome = describe_outcome(checks, kept, has_own_rewards)
             say(self.args, progress.outcome)
         # A user's rewards may be meant to lead away from the text, and a collapse has been reported as such.
         if self.model.generator.config.trained and not has_own_rewards and not has_collapsed(checks):
             self.probe.refuse_divergence("adversarial", step, self.probe.loss("adversarial"), progress.start_loss)
 
-    def _check_quality(self, state: TrainerState, control: TrainerControl) -> None:
+    def _check_quality(self, state: TrainerState, control: TrainerControl, is_control: bool = False) -> None:
         assert self.quality is not None
         figures = self.quality.check(self.weights, checks_of(state))
+        if is_control:
+            figures["quality_is_control"] = 1
         log_is_due = control.should_log
         self.log(figures)
         control.should_log = log_is_due  # logging has cleared it
         checks = checks_of(state)
         if self.args.keep_best and best_check(checks) is checks[-1]:
             self._keep_generator(state)
+            self.progress.keeps_sharpening = is_control
 
     def _end_if_quality_says_so(self, state: TrainerState, control: TrainerControl) -> None:
         checks = checks_of(state)
@@ -207,7 +248,7 @@ class StageCallback(TrainerCallback):
         progress = self.progress
         if step < state.global_step:
             load_weights(self.model.generator, progress.best_weights)
-            self._set_sharpness(step - 1)
+            self._set_sharpness(step if progress.keeps_sharpening else step - 1)
         progress.kept_steps[stage] = max(step - self.schedule.steps[stage].start, 0)
         progress.best_step, progress.best_weights = None, {}
 

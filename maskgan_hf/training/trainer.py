@@ -33,6 +33,7 @@ from ..step import Reinforce
 from . import refusals, resuming
 from .arguments import NETWORKS, MaskGANTrainingArguments
 from .batches import Batches, Loaded, RepeatedStream, Windows, other_columns
+from .default_call import DefaultCall
 from .defaults import defaults_for
 from .early_stopping import EarlyStopping
 from .logs import StageProgress, Totals
@@ -90,7 +91,7 @@ class MaskGANTrainer(Trainer):
         if tokenizer is None:
             raise ValueError("Pass the model's tokenizer as processing_class.")
         config = model.generator.config
-        defaults = defaults_for(config, given.reward)
+        defaults = defaults_for(model.config, given.reward)
         self.args = args = given.settled(model.generator, defaults)
         if args.judge:
             check_judge(args.judge)  # now, and not after hours of training
@@ -403,8 +404,7 @@ class MaskGANTrainer(Trainer):
     ) -> QualityChecks | None:
         if windows is None or validation is None or not self.args.quality_steps or self.args.adversarial_steps == 0:
             return None
-        first = next(iter(validation.values())) if isinstance(validation, dict) else validation
-        checks = QualityChecks(self.args, model, tokenizer, self.batches, windows, first)
+        checks = QualityChecks(self.args, model, tokenizer, self.batches, windows, _first(validation))
         return checks if checks.passages else None
 
     def _refuse_what_cannot_work(self) -> None:
@@ -458,6 +458,9 @@ class MaskGANTrainer(Trainer):
             recorder=Recorder(self.model, self.args, self.schedule, progress, self.data_name, self.rewards.names),
             probe=Probe(self.weights, self.batches, self.train_dataset),
             quality=self.quality if self.schedule.planned["adversarial"] else None,
+            default_call=DefaultCall(
+                self.args, self.weights, self.processing_class, self.batches, _first(self.eval_dataset)
+            ),
             early_stopping=self.early_stopping,
             has_validation=self.eval_dataset is not None,
             log=self.log,
@@ -490,6 +493,11 @@ class MaskGANTrainer(Trainer):
     def _update_record(self) -> None:
         if self.is_in_train and self.stages is not None and self.stages.has_begun:
             self.stages.recorder.write(self.state)
+
+
+def _first(validation: Any) -> Any:
+    """Of several named datasets."""
+    return next(iter(validation.values())) if isinstance(validation, dict) else validation
 
 
 def _ready_model(

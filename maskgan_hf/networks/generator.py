@@ -1,32 +1,29 @@
-"""The three networks. They differ in head and offset alone.
+"""The generator: the probability of a known fill, and samples of new ones."""
 
-The generator reads its state before token t, the discriminator its state after it, and the critic a state from
-before it.
-"""
-
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
-from . import objectives
-from .backbones import Backbone, State, build_backbone, lengths_through, start_backbone
-from .configuration import BackboneConfig, MaskGANCriticConfig, MaskGANDiscriminatorConfig, MaskGANGeneratorConfig
-from .data.layouts import NO_TOKEN, Batch
-from .decoding.policy import Samples, sample_policy
-from .loading import load_backbone
-from .saving import MaskGANPreTrainedModel, attach_tokenizer
-from .wanted import Wanted
+from .. import objectives
+from ..backbones import Backbone, State, build_backbone, lengths_through, start_backbone
+from ..configuration import MaskGANGeneratorConfig
+from ..data.layouts import NO_TOKEN, Batch
+from ..decoding.policy import Samples, sample_policy
+from ..loading import load_backbone
+from ..saving import attach_tokenizer
+from ..wanted import Wanted
+from .base import BackboneNetwork
 
 LOGITS_AT_ONCE = 2**24
 _LENGTH_QUANTILES = np.linspace(0.1, 0.9, 9)
@@ -38,22 +35,23 @@ class GeneratorOutput(ModelOutput):
     log_prob: Tensor | None = None
 
 
-@dataclass
-class DiscriminatorOutput(ModelOutput):
-    logits: Tensor | None = None
-    states_before: Tensor | None = None
+class MaskGANGenerator(BackboneNetwork):
+    config_class = MaskGANGeneratorConfig
+    base_model_prefix = "generator"
+    _keys_to_ignore_on_load_unexpected = [r"^discriminator\.", r"^critic\.", r"^search_generator\."]
 
+    surprisal: Tensor
+    frequency_bias: Tensor
 
-class _BackboneNetwork(MaskGANPreTrainedModel):
-    _with_head: ClassVar[bool]
-
-    def __init__(self, config: BackboneConfig, backbone: Backbone | None = None) -> None:
+    def __init__(self, config: MaskGANGeneratorConfig, backbone: Backbone | None = None) -> None:
         super().__init__(config)
-        self.backbone = backbone or build_backbone(config, self._with_head)
-        if not self._with_head:
-            self.head = nn.Linear(config.hidden_size, 1)
+        self.backbone = backbone or build_backbone(config, with_head=True)
         self.post_init()
         self.backbone.finish_init()
+        if config.join_id is not None:
+            self.register_buffer("surprisal", torch.zeros(config.vocab_size, device=self.device))
+        if config.has_frequency_bias:
+            self.add_frequency_bias()
 
     @classmethod
     def from_backbone(
@@ -61,41 +59,24 @@ class _BackboneNetwork(MaskGANPreTrainedModel):
     ) -> Self:
         """This network alone, as in `MaskGANModel.from_backbone`. A model that is passed in lends it its weights."""
         model, tokenizer = load_backbone(backbone, tokenizer)
-        started = start_backbone(model, tokenizer, cls.config_class, cls._with_head, settings)
-        if cls._with_head and started.config.is_masked:  # each beam costs it a pass for every token
+        started = start_backbone(model, tokenizer, cls.config_class, True, settings)
+        if started.config.is_masked:  # each beam costs it a pass for every token
             started.config.fill_defaults |= {"num_beams": 2}
-        network = cls(started.config, started)
-        if model is not None and not cls._with_head:
-            network.head.to(model.device, model.dtype)
+        generator = cls(started.config, started)
         started.start_added_tokens(tokenizer)
-        attach_tokenizer(network, tokenizer)
-        return network.eval()
+        attach_tokenizer(generator, tokenizer)
+        return generator.eval()
 
-    @torch.no_grad()
-    def add_labels(self, labels: Sequence[str], tokenizer: PreTrainedTokenizerBase) -> None:
-        """Give each label a token past the vocabulary, which is read before the text and never written."""
-        config, first = self.config, self.config.vocab_size
-        self.backbone.add_tokens(labels, tokenizer)
-        config.vocab_size = first + len(labels)
-        config.reserved_ids = [*config.reserved_ids, *range(first, config.vocab_size)]
-        config.label_ids = config.label_ids | {label: token for token, label in enumerate(labels, first)}
-        if hasattr(self, "surprisal"):
-            self.surprisal: Tensor = F.pad(self.surprisal, (0, len(labels)))
+    @property
+    def can_fill(self) -> bool:
+        """Whether it knows blanks, from training here or from pretraining."""
+        return self.config.trained or not self.backbone.needs_training
 
-    def encode(self, batch: Batch) -> State:
-        return self.backbone.encode(batch.context, batch.context_lengths)
-
-
-class MaskGANGenerator(_BackboneNetwork):
-    config_class = MaskGANGeneratorConfig
-    base_model_prefix = "generator"
-    _keys_to_ignore_on_load_unexpected = [r"^discriminator\.", r"^critic\."]
-    _with_head = True
-
-    def __init__(self, config: MaskGANGeneratorConfig, backbone: Backbone | None = None) -> None:
-        super().__init__(config, backbone)
-        if config.join_id is not None:
-            self.register_buffer("surprisal", torch.zeros(config.vocab_size, device=self.device))
+    def add_frequency_bias(self) -> None:
+        """Make room for what is added to each sharpened logit, unless there is some already. It starts at zero."""
+        if not hasattr(self, "frequency_bias"):
+            self.config.has_frequency_bias = True
+            self.register_buffer("frequency_bias", torch.zeros(self.config.vocab_size, device=self.device))
 
     def forward(
         self,
@@ -131,6 +112,12 @@ class MaskGANGenerator(_BackboneNetwork):
         # Only the last chunk keeps its logits for the backward pass. The others compute theirs again.
         chunks = [checkpoint(self._target_log_prob, *chunk, use_reentrant=False) for chunk in earlier]
         return blanks.spread(torch.cat([*chunks, self._target_log_prob(*last)]))
+
+    def probabilities(self, states_before: Tensor, batch: Batch) -> Tensor:
+        """[B, T, V], the policy at the blanks and zero elsewhere."""
+        blanks = Wanted(batch.blanks)
+        columns = [blanks.gather(column) for column in (states_before, batch.closers, batch.following)]
+        return blanks.spread(self.policy_logits(*columns).softmax(-1))
 
     def mle_loss(self, state: State | None, batch: Batch, count: objectives.Count, noise: Tensor | None) -> Tensor:
         """The cross-entropy of the true fills, from the tokens that `to_score` picks."""
@@ -199,6 +186,8 @@ class MaskGANGenerator(_BackboneNetwork):
             logits[rows, closers] = self._closer_logits(logits, rows, closers, following)
         if self.config.sharpness != 1:
             logits *= self.config.sharpness
+            if self.config.has_frequency_bias:
+                logits += self.frequency_bias
         # Softmax gives these entries no gradient, so autograd need not know.
         with torch.no_grad():
             reserved = _as_tensor(self.config.reserved_ids, logits.device)
@@ -255,65 +244,3 @@ def _as_tensor(ids: list[int], device: torch.device) -> Tensor:
 @lru_cache(16)
 def _uploaded_once(ids: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.tensor(ids, device=device)
-
-
-class MaskGANDiscriminator(_BackboneNetwork):
-    config_class = MaskGANDiscriminatorConfig
-    base_model_prefix = "discriminator"
-    _keys_to_ignore_on_load_unexpected = [r"^generator\.", r"^critic\."]
-    _with_head = False
-
-    def forward(
-        self, context: Tensor, context_lengths: Tensor, targets: Tensor, judged: Tensor, source: Tensor | None = None
-    ) -> DiscriminatorOutput:
-        """Where `judged` is true, the [B, T] logit that the token is real and the [B, T, H] state from before it.
-
-        Several rows of targets can share one encoded context: `source` [B] gives each its row of `context`.
-        A masked language model reads both ways, and so has no state from before a token.
-        """
-        state = self.backbone.encode(context, context_lengths.cpu())
-        if source is not None:
-            state = state.select(source)
-        if self.config.is_masked:
-            hidden = _normalised(self.backbone.read_both_ways(state, targets))
-            return DiscriminatorOutput(logits=self.head(hidden)[..., 0].float())
-        before_or_after_judged = F.pad(judged, (0, 1)) | F.pad(judged, (1, 0))
-        hidden = _normalised(self.backbone(state, targets, before_or_after_judged))
-        before, after = hidden[:, :-1], hidden[:, 1:]
-        # A baseline that has seen token t would cancel the very reward that token earned.
-        return DiscriminatorOutput(logits=self.head(after)[..., 0].float(), states_before=before.detach())
-
-
-class MaskGANCritic(MaskGANPreTrainedModel):
-    config_class = MaskGANCriticConfig
-    base_model_prefix = "critic"
-    main_input_name = "states_before"
-    _keys_to_ignore_on_load_unexpected = [r"^generator\.", r"^discriminator\."]
-
-    average_return: Tensor
-
-    def __init__(self, config: MaskGANCriticConfig) -> None:
-        super().__init__(config)
-        self.head = nn.Sequential(
-            nn.Linear(config.hidden_size, config.head_size), nn.GELU(), nn.Linear(config.head_size, 1)
-        )
-        self.register_buffer("average_return", torch.zeros(()))  # the moving-average baseline
-        self.post_init()
-
-    def forward(self, states_before: Tensor) -> Tensor:
-        """The expected return, [B, T, H] -> [B, T]. No gradient reaches the network that the states are from."""
-        if self.config.reads_generator:  # the discriminator's come normalised
-            states_before = _normalised(states_before)
-        return self.head(states_before.detach())[..., 0].float()
-
-    @torch.no_grad()
-    def follow_returns(self, returns: Tensor, decay: float = 0.9) -> None:
-        """Move the moving-average baseline towards a step's `statistics["return"]`, once that step is over."""
-        total, count = returns
-        mean_return = total / count.clamp(min=1)
-        self.average_return.copy_(objectives.moving_average_baseline(self.average_return, mean_return, decay))
-
-
-def _normalised(hidden: Tensor) -> Tensor:
-    """Pretrained states have a few huge dimensions, which would swamp a fresh head."""
-    return F.layer_norm(hidden, hidden.shape[-1:])
