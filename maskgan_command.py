@@ -9,6 +9,7 @@ COMMANDS = {
     "demo": "train a small model through every stage in a few minutes, and show its fills",
     "train": "train a model on your own text",
     "fill": "fill the blanks in text",
+    "serve": "fill blanks in a browser, or over HTTP",
     "evaluate": "compare models' fills at the same variety, and write a report",
     "augment": "write variants of each row of a dataset, with some words refilled",
 }

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from .data.files import cell_text
 from .data.labels import cell_label
 from .data.layouts import NO_TOKEN, Batch, Example
-from .data.markers import refuse_markers, unescape_markers
 from .data.masks import Masker
+from .data.own_blanks import OwnWindow, own_windows, read_blanked, whole_text
 from .data.readability import Readability
 from .data.vocabulary import Vocabulary
 from .data.windows import cut
@@ -24,7 +23,7 @@ from .saving import check_tokenizer, tokenizer_of
 class MaskGANDataCollator:
     """Hides parts of texts, and lays them out as the keyword arguments of `model(**batch, stage=...)`.
 
-    A row is a string, or a dict with a text column or `input_ids`. One that is longer than the model's window gives
+    A row is a string, or a dict with a text column or `input_ids`, and may have blanks of its own. A long one gives
     one of its windows, at random. Masks follow torch's seed, also in a `DataLoader`'s workers. The settings mean what
     they do in `MaskGANTrainingArguments`. Length hints are off unless you give a `hint_rate`, and then also pass
     `length_hints=True` to `model.begin_stage`.
@@ -41,6 +40,7 @@ class MaskGANDataCollator:
         hint_rate: float = 0.0,
         text_column: str = "text",
         label_column: str | None = None,
+        spans_column: str | None = None,
     ) -> None:
         tokenizer = tokenizer_of(model) if tokenizer is None else tokenizer
         if tokenizer is None:
@@ -51,7 +51,7 @@ class MaskGANDataCollator:
         self.layout, self.vocabulary = generator.backbone.layout, Vocabulary(tokenizer, generator.config.reads_layout)
         self.vocabulary.check_fits(generator.config.vocab_size)
         self.readability = Readability(self.vocabulary)
-        self.text_column, self.label_column = text_column, label_column
+        self.text_column, self.label_column, self.spans_column = text_column, label_column, spans_column
         rates = [mask_rate] if isinstance(mask_rate, int | float) else mask_rate
         self.masker = Masker(
             self.vocabulary,
@@ -70,7 +70,8 @@ class MaskGANDataCollator:
         for number, row in enumerate(rows):
             cells = {self.text_column: row} if isinstance(row, str) else dict(row)
             place = f"Row {number} of the batch"
-            example = self.masker(random.choice(self._windows(cells, place)), random)
+            tokens, edges = random.choice(self._windows(cells, place))
+            example = self.masker(tokens, random, edges)
             examples.append(example._replace(label=self._label(cells, place)))
         return self.collate(examples)
 
@@ -91,20 +92,21 @@ class MaskGANDataCollator:
             texts.append(text.strip())
         return texts
 
-    def _windows(self, row: dict[str, Any], place: str) -> list[list[int]]:
+    def _windows(self, row: dict[str, Any], place: str) -> list[OwnWindow]:
         config = self.layout.config
         length = config.window_length
         if "input_ids" in row:
             tokens = [token for token in map(int, row["input_ids"]) if token not in config.reserved_ids]
             windows = [tokens[start : start + length] for start in range(0, len(tokens), length)]
         else:
-            text = cell_text(row, self.text_column, place)
-            refuse_markers(text, place)
-            self.readability.check_context(text)
-            windows = cut([unescape_markers(text)], self.vocabulary, length, "sentences")
+            blanked = read_blanked(row, self.text_column, self.spans_column, place)
+            self.readability.check_context(blanked.text)
+            if blanked.spans:
+                return own_windows(blanked, self.vocabulary, length, self.layout.max_blanks, place)
+            windows = cut([whole_text(blanked)], self.vocabulary, length, "sentences")
         if not windows:
             raise ValueError(f"{place} holds no text. Leave empty rows out of the dataset.")
-        return windows
+        return [OwnWindow(tokens, []) for tokens in windows]
 
     def _label(self, row: dict[str, Any], place: str) -> int:
         if self.label_column is None:

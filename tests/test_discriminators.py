@@ -82,7 +82,7 @@ def test_it_starts_as_the_masked_models_own_likelihood(kind):
 @pytest.mark.parametrize("judged_by", MASKED)
 @pytest.mark.parametrize("family", ONE_OF_EACH)
 def test_the_rewards_add_up_to_the_log_ratio_of_the_two_models(family, judged_by):
-    model, tokenizer = build_with_ratio(family, judged_by)
+    model, _ = build_with_ratio(family, judged_by)
     torch.manual_seed(1)
     masked = masked_with_tokenizer(judged_by)
     tokens = pipeline("text-infilling", model=model).explain({"text": "the old cat sat", "spans": [(4, 11)]})

@@ -13,12 +13,12 @@ from tiny import build, tokenizer_for
 from transformers import pipeline
 
 from maskgan_hf import MaskGANDataCollator, MaskGANModel, train_tokenizer
+from maskgan_hf.data.syntax import parse
 from maskgan_hf.data.vocabulary import Vocabulary
 from maskgan_hf.decoding.prices import LastWord, Prices
 from maskgan_hf.decoding.rules import Form, Progress
 from maskgan_hf.decoding.wording import ban
 from maskgan_hf.infilling.plans import Answer, Planner
-from maskgan_hf.infilling.syntax import parse
 
 SURE, UNSURE = LastWord(1, 0.05, 0.05), LastWord(1, 3.0, 3.0)
 

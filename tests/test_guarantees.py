@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tiny import build
 from transformers import pipeline
 
+from maskgan_hf.data.syntax import parse
 from maskgan_hf.infilling.filler import Request
-from maskgan_hf.infilling.syntax import parse
 
 TRICKY = [
     " ",

@@ -10,9 +10,9 @@ from tiny import build, tokenizer_for
 from transformers import pipeline
 
 from maskgan_hf import MaskGANDataCollator
+from maskgan_hf.data.syntax import parse
 from maskgan_hf.data.vocabulary import Vocabulary
 from maskgan_hf.infilling.places import places_of
-from maskgan_hf.infilling.syntax import parse
 
 FAMILIES = ["lstm", "char", "t5", "gpt2", "modernbert", "bert"]
 

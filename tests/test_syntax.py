@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maskgan_hf.infilling.syntax import Blank, parse
+from maskgan_hf.data.syntax import Blank, parse
 
 MARKERS = {"<blank>": Blank(), "<blank:3>": Blank(3, 3), "<blank:2-6>": Blank(2, 6), "<blank:3t>": Blank(tokens=3)}
 PLAIN = st.text().filter(lambda text: not text.endswith("\\") and "blank" not in text.lower())
@@ -32,7 +32,8 @@ def test_what_is_not_a_marker():
 
 
 @pytest.mark.parametrize(
-    "marker", ["<blank:5-2>", "<blank:0>", "<blank:x>", "<blank 3>", "<BLANK>", "<blank:3", "<blank:1-2t>"]
+    "marker",
+    ["<blank:5-2>", "<blank:0>", "<blank:x-y>", "<blank:2:x>", "<blank 3>", "<BLANK>", "<blank:3", "<blank:1-2t>"],
 )
 def test_a_malformed_marker_is_quoted_with_its_offset(marker):
     with pytest.raises(ValueError, match=f"'{marker}' at offset 10"):

@@ -4,6 +4,7 @@ discriminator_backbone: answerdotai/ModernBERT-base
 data_name: IMDB reviews (Maas et al. 2011)
 max_validation_rows: 40
 per_device_train_batch_size: 8
+use_cpu: true
 bf16: true
 mle_steps: 0
 discriminator_steps: 30

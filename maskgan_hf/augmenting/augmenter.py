@@ -10,10 +10,10 @@ from ..data.columns import Row, find_column
 from ..data.files import cell_text
 from ..data.labels import cell_label
 from ..data.readability import Readability
+from ..data.syntax import MAX_BLANKS, Blank, Prompt
 from ..infilling.filler import Request
 from ..infilling.options import MAX_ALTERNATIVES
 from ..infilling.pipeline import TextInfillingPipeline
-from ..infilling.syntax import MAX_BLANKS, Blank, Prompt
 from .annotations import Annotations
 from .offsets import Edit, Span, apply, edited
 from .selection import CONTRACTED, NEGATIONS, Selector, pick

@@ -36,7 +36,7 @@ class Selector:
             elif not (isinstance(item, str) and item.strip()):
                 raise ValueError(f"protect takes words, phrases and compiled regular expressions, not {item!r:.60}.")
         phrases = [item for item in items if isinstance(item, str)]
-        listed = ban([*phrases, *NEGATIONS], CONTRACTED) if keep_negations else ban(phrases, ())
+        listed = ban((*phrases, *NEGATIONS), tuple(CONTRACTED)) if keep_negations else ban(tuple(phrases), ())
         if listed is not None:
             self.patterns.append(listed)
 

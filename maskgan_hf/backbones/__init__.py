@@ -5,7 +5,7 @@ from .families import build_backbone, is_masked_model, longest_window, pretraine
 from .int8 import in_int8
 from .recurrence import LSTMLayer
 from .sparse import store_for_filling
-from .wrapping import check_one_device, structural_copy
+from .wrapping import check_one_device, for_scoring, structural_copy
 
 __all__ = [
     "Backbone",
@@ -13,6 +13,7 @@ __all__ = [
     "State",
     "build_backbone",
     "check_one_device",
+    "for_scoring",
     "in_int8",
     "is_masked_model",
     "lengths_through",

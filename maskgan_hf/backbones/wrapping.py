@@ -8,6 +8,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.activations import NewGELUActivation
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+from transformers.pytorch_utils import Conv1D
 
 from .products import FewRowLinear
 
@@ -55,6 +56,18 @@ def use_faster_layers(model: nn.Module) -> None:
                 setattr(parent, name, FewRowLinear(layer))
             elif type(layer) is NewGELUActivation:
                 setattr(parent, name, nn.GELU(approximate="tanh"))
+
+
+def for_scoring(model: Model) -> Model:
+    """With the faster layers, also for GPT-2's transposed ones. Only for a model that is never trained or saved."""
+    for parent in list(model.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, Conv1D):
+                linear = nn.Linear(layer.nx, layer.nf, device="meta")
+                linear.weight, linear.bias = nn.Parameter(layer.weight.detach().T.contiguous()), layer.bias
+                setattr(parent, name, linear)
+    use_faster_layers(model)
+    return model
 
 
 def always_build_masks(model: PreTrainedModel) -> None:

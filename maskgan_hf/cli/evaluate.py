@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 
-from ..data.files import cell_text, read_rows
-from ..data.markers import refuse_markers
+from ..data.columns import Row
+from ..data.files import read_rows
+from ..data.own_blanks import SPANS, read_blanked
 from ..evaluation.arguments import EvaluationArguments
 from ..evaluation.comparison import evaluate_models
 from ..quoting import printable
@@ -34,17 +35,17 @@ def main(argv: list[str]) -> None:
 
     results = evaluate_models(
         args.models,
-        _texts(args.validation_file, args),
-        train_texts=_texts(args.train_file, args) if args.train_file else None,
+        _rows(args.validation_file, args, args.spans_column),
+        train_texts=_rows(args.train_file, args) if args.train_file else None,
         output_dir=args.output_dir,
         **{setting.name: getattr(args, setting.name) for setting in fields(EvaluationArguments)},
     )
     print(printable("\n".join([*results["verdict"], f"The report is {report}."])))
 
 
-def _texts(path: str, args: Namespace) -> Iterator[str]:
-    """Checked here for markers, since only here is a row's file and line known."""
-    for place, row in read_rows(path, args.text_column, args.encoding, [args.text_column]):
-        text = cell_text(row, args.text_column, place)
-        refuse_markers(text, place)
-        yield text
+def _rows(path: str, args: Namespace, spans_column: str | None = None) -> Iterator[Row]:
+    """Checked here, since only here is a row's file and line known."""
+    needed = [args.text_column, *filter(None, [spans_column])]
+    for place, row in read_rows(path, args.text_column, args.encoding, needed):
+        text, spans = read_blanked(row, args.text_column, spans_column, place)
+        yield {"text": text, spans_column or SPANS: spans}

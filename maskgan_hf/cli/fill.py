@@ -15,15 +15,19 @@ from tqdm import tqdm
 
 from ..data.columns import Row, columns_like, find_column
 from ..data.files import cell_text, read_rows
+from ..data.syntax import parse
 from ..infilling.pipeline import TextInfillingPipeline
-from ..infilling.syntax import parse
 from . import display
 from .filling import EVERY_OPTION, add_pipeline_arguments, given_options, load_pipeline
 from .parsing import Parser
 
 _READ_AHEAD = 256
-# Besides its text, a row may have these, and a label.
-_LIST_COLUMNS = {"candidates": '["cat", "dog"]', "bad_words": '["cat", "dog"]', "spans": "[[4, 8]]"}
+# Besides its text, a row may have these, a label and a pattern.
+_LIST_COLUMNS = {
+    **dict.fromkeys(("candidates", "bad_words", "force_words"), '["cat", "dog"]'),
+    "spans": "[[4, 8]]",
+    "blanks": '[{"pattern": "[0-9]+"}, {}]',
+}
 
 
 def main(argv: list[str]) -> None:
@@ -69,7 +73,7 @@ def _parse_arguments(argv: list[str]) -> argparse.Namespace:
         "--input",
         metavar="FILE",
         help="One prompt a row: text, CSV, TSV, JSON or Parquet. "
-        "A row may have its own candidates, bad_words, label and spans.",
+        "A row may have its own candidates, pattern, bad_words, force_words, label, spans and blanks.",
     )
     parser.add_file_arguments()
     parser.add_argument("--json", action="store_true", help="Print each prompt's results as one line of JSON.")
@@ -81,8 +85,10 @@ def _parse_arguments(argv: list[str]) -> argparse.Namespace:
     if args.prompts and args.input:
         parser.error("give prompts or --input, not both")
     would_wait_for_typing = not args.prompts and not args.input and sys.stdin.isatty()
-    if would_wait_for_typing and (args.bad_words or args.candidates):
-        parser.error("no prompt; put it before --bad_words and --candidates, which take every word after them")
+    if would_wait_for_typing and (args.bad_words or args.force_words or args.candidates):
+        parser.error(
+            "no prompt; put it before --bad_words, --force_words and --candidates, which take every word after them"
+        )
     return args
 
 
@@ -123,7 +129,7 @@ class _Prompts:
 def _own_options(row: Row, text_column: str, place: str) -> Row:
     """Those that the row has a value for."""
     options = {}
-    for name in ("label", *_LIST_COLUMNS):
+    for name in ("label", "pattern", *_LIST_COLUMNS):
         if name == text_column or not columns_like(row, name):
             continue
         cell = row[find_column(row, name, place)]

@@ -36,7 +36,9 @@ def given_options(args: argparse.Namespace, options: Collection[str]) -> dict[st
     return check({name: getattr(args, name) for name in options if getattr(args, name) is not None})
 
 
-def load_pipeline(args: argparse.Namespace) -> TextInfillingPipeline:
+def load_pipeline(args: argparse.Namespace, **defaults: Any) -> TextInfillingPipeline:
     check_device(args.device)
     model = load_for_filling(args.model, dtype=args.dtype)
-    return TextInfillingPipeline(model, device=args.device, int8=args.int8, discriminator=args.discriminator)
+    return TextInfillingPipeline(
+        model, device=args.device, int8=args.int8, discriminator=args.discriminator, **defaults
+    )

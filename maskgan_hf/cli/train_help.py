@@ -22,7 +22,7 @@ _DESCRIPTION = (
     "A switch also takes true or false."
 )
 _GROUPS = {
-    "data": "train_file validation_file dataset_name text_column label_column encoding",
+    "data": "train_file validation_file dataset_name text_column label_column spans_column encoding",
     "output": "output_dir overwrite_output_dir resume_from_checkpoint logging_steps save_total_limit",
     "model": "backbone discriminator_backbone model window_length lora_rank tokenizer vocab_size hidden_size",
     "stages": "lm_steps mle_steps discriminator_steps adversarial_steps max_steps",

@@ -4,7 +4,6 @@ import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +12,11 @@ import pyarrow as pa
 from datasets import Dataset, IterableDataset
 
 from .columns import Row, find_column
-from .files import PlacedRows, cell_text
+from .files import PlacedRows
 from .frames import frame_rows, is_frame
 from .labels import cell_label, class_names, with_class_names
 from .layouts import NO_TOKEN
-from .markers import refuse_markers, unescape_markers
+from .own_blanks import SPANS, Blanked, OwnWindow, Span, own_windows, read_blanked, whole_text
 from .readability import CorpusCheck
 from .scratch import scratch_file
 from .vocabulary import Vocabulary
@@ -39,6 +38,8 @@ class _Entry(NamedTuple):
     content: Any  # its text, or its tokens
     label: int | str = NO_TOKEN  # as a token or a name
     carried: bytes = b""
+    spans: Sequence[Span] = ()  # of its own blanks
+    place: str = ""
 
 
 def dataset_rows(rows: Any, name: str, column: str = "text") -> PlacedRows:
@@ -47,30 +48,31 @@ def dataset_rows(rows: Any, name: str, column: str = "text") -> PlacedRows:
     return ((place, with_class_names(row, classes)) for place, row in _raw_rows(rows, name, column))
 
 
-def store_texts(rows: Iterable[tuple[str, Row]], column: str, label_column: str | None = None) -> tuple[Dataset, int]:
-    """The texts and labels of rows, in a dataset on disk, and the number of empty rows left out of it."""
+def store_texts(
+    rows: Iterable[tuple[str, Row]], column: str, label_column: str | None = None, spans_column: str | None = None
+) -> tuple[Dataset, int]:
+    """The texts, labels and own blanks of rows, in a dataset on disk, and the number of empty rows left out of it."""
     empty = 0
 
     def entries() -> Iterator[_Entry]:
         nonlocal empty
         for place, row in rows:
-            text = cell_text(row, column, place).encode(errors="replace").decode()  # Arrow holds no lone surrogate
-            refuse_markers(text, place)
-            if not text.strip():
+            text, spans = read_blanked(row, column, spans_column, place)
+            text = text.encode(errors="replace").decode()  # Arrow holds no lone surrogate
+            if not text:
                 empty += 1
-            elif label_column:
-                yield _Entry(text, cell_label(row, label_column, place))
             else:
-                yield _Entry(text)
+                yield _Entry(text, cell_label(row, label_column, place) if label_column else NO_TOKEN, spans=spans)
 
     def as_columns(chunk: list[_Entry]) -> Columns:
-        columns = {column: [entry.content for entry in chunk]}
+        columns = {column: [entry.content for entry in chunk], spans_column or SPANS: [entry.spans for entry in chunk]}
         if label_column:
             columns[label_column] = [entry.label for entry in chunk]
         return columns
 
-    names = [column, label_column] if label_column else [column]
-    stored = _store(dict.fromkeys(names, pa.large_string()), map(as_columns, _chunks(entries())))
+    types = dict.fromkeys([column, label_column] if label_column else [column], pa.large_string())
+    types[spans_column or SPANS] = pa.list_(pa.list_(pa.int32()))
+    stored = _store(types, map(as_columns, _chunks(entries())))
     return stored, empty
 
 
@@ -107,8 +109,10 @@ def as_windows(
     labelling: Labelling | None = None,
     carry: Sequence[str] = (),
     name: str = "The dataset",
+    spans_column: str | None = None,
+    most_blanks: int = 100,
 ) -> Dataset | IterableDataset:
-    """A dataset whose `input_ids` are windows, each with its `label` token.
+    """A dataset whose `input_ids` are windows, each with its `label` token and the `edges` of any blanks of its own.
 
     `rows` holds texts, or `input_ids`, which lose padding and `reserved` tokens. Texts that the vocabulary cannot
     read are refused, and errors call the rows `name`. With `carry`, each window also has `columns`: a pickled dict of
@@ -116,7 +120,18 @@ def as_windows(
     """
     readable = CorpusCheck(vocabulary, name)
     cutter = _Cutter(
-        vocabulary, length, windowing, separator, column, reserved, labelling, carry, class_names(rows), readable
+        vocabulary,
+        length,
+        windowing,
+        separator,
+        column,
+        reserved,
+        labelling,
+        carry,
+        class_names(rows),
+        readable,
+        spans_column,
+        most_blanks,
     )
     if not isinstance(rows, IterableDataset):
         entries = (cutter.entry(place, row) for place, row in _raw_rows(rows, name, column))
@@ -152,21 +167,29 @@ class _Cutter:
     carry: Sequence[str]
     classes: dict[str, list[str]]
     readable: CorpusCheck
+    spans_column: str | None
+    most_blanks: int
 
     @property
     def types(self) -> dict[str, pa.DataType]:
-        types = {"input_ids": pa.list_(pa.int32()), "label": pa.int32()}
+        types = {"input_ids": pa.list_(pa.int32()), "label": pa.int32(), "edges": pa.list_(pa.int32())}
         if self.carry:
             types["columns"] = pa.large_binary()
         return types
 
     def entry(self, place: str, row: Row) -> _Entry:
-        content = self._tokens(row) if "input_ids" in row else self._text(place, row)
+        content: Any
+        spans: Sequence[Span]
+        if "input_ids" in row:
+            content, spans = self._tokens(row), ()
+        else:
+            blanked = read_blanked(row, self.column, self.spans_column, place)
+            content, spans = whole_text(blanked), blanked.spans
         label = NO_TOKEN
         if content and self.labelling:
             label = self.labelling.token(cell_label(with_class_names(row, self.classes), self.labelling.column, place))
         carried = pickle.dumps({name: row.get(name) for name in self.carry}) if self.carry else b""
-        return _Entry(content, label, carried)
+        return _Entry(content, label, carried, spans, place)
 
     def windows(self, entries: list[_Entry]) -> Columns:
         entries = [entry for entry in entries if entry.content]
@@ -174,20 +197,16 @@ class _Cutter:
         if self.carry:
             groups = [[entry] for entry in entries]
         else:
-            groups = [list(group) for _, group in groupby(entries, attrgetter("label"))]
+            groups = [list(group) for _, group in groupby(entries, lambda entry: (entry.label, bool(entry.spans)))]
         columns: Columns = {name: [] for name in self.types}
         for group in groups:
-            windows = self._cut([entry.content for entry in group])
-            columns["input_ids"] += windows
+            windows = self._cut_around_blanks(group) if group[0].spans else self._cut(group)
+            columns["input_ids"] += [window.tokens for window in windows]
+            columns["edges"] += [window.edges for window in windows]
             columns["label"] += [group[0].label] * len(windows)
             if self.carry:
                 columns["columns"] += [group[0].carried] * len(windows)
         return columns
-
-    def _text(self, place: str, row: Row) -> str:
-        text = cell_text(row, self.column, place)
-        refuse_markers(text, place)
-        return unescape_markers(text) if text.strip() else ""
 
     def _tokens(self, row: Row) -> list[int]:
         tokens, mask = row["input_ids"], row.get("attention_mask")
@@ -197,11 +216,25 @@ class _Cutter:
             tokens = [token for token, is_real in zip(tokens, mask) if is_real]
         return [int(token) for token in tokens if token not in self.reserved]
 
-    def _cut(self, contents: list[Any]) -> list[list[int]]:
+    def _cut(self, group: list[_Entry]) -> list[OwnWindow]:
+        contents = [entry.content for entry in group]
         if isinstance(contents[0], str):
             self.readable.add(contents)
-            return cut(contents, self.vocabulary, self.length, self.windowing, self.separator)
-        return [tokens[at : at + self.length] for tokens in contents for at in range(0, len(tokens), self.length)]
+            windows = cut(contents, self.vocabulary, self.length, self.windowing, self.separator)
+        else:
+            windows = [
+                tokens[at : at + self.length] for tokens in contents for at in range(0, len(tokens), self.length)
+            ]
+        return [OwnWindow(tokens, []) for tokens in windows]
+
+    def _cut_around_blanks(self, group: list[_Entry]) -> list[OwnWindow]:
+        self.readable.add([entry.content for entry in group])
+        limits = self.length, self.most_blanks
+        return [
+            window
+            for entry in group
+            for window in own_windows(Blanked(entry.content, entry.spans), self.vocabulary, *limits, entry.place)
+        ]
 
 
 def _raw_rows(rows: Any, name: str, column: str) -> PlacedRows:

@@ -23,6 +23,7 @@ from .tables import table_rows
 
 MAX_CHARACTERS = 10_000_000
 STANDARD_INPUT = Path("standard input")
+FILLS = "fills"  # the column of a training row's answers, which is read wherever there is one
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".7z", ".rar", ".arrow", ".feather")
 _PARQUET_BATCH = 1000  # rows
 
@@ -124,7 +125,7 @@ def _parquet_rows(file: Path, needed: Sequence[str] | None) -> PlacedRows:
     names = table.schema_arrow.names
     matches = [columns_like(names, name) for name in needed or ()]
     if matches and all(matches):  # with a column missing all are read, so that the error can list them
-        names = list(chain(*matches))
+        names = list(dict.fromkeys(chain(*matches, columns_like(names, FILLS))))
     rows = chain.from_iterable(batch.to_pylist() for batch in table.iter_batches(_PARQUET_BATCH, columns=names))
     for number, row in enumerate(rows, 1):
         yield f"{file}, row {number}", row

@@ -34,10 +34,10 @@ class Masker:
         if not all(0 < rate <= 1 + 1e-9 for rate in self.rates):  # a schedule's rounding may pass 1
             raise ValueError(f"mask_rate is {self.rates}; it must be above 0 and at most 1.")
 
-    def __call__(self, tokens: list[int], random: Random) -> Example:
-        spans = self.spans(tokens, random)[: self.max_blanks]
-        edges = [0, *(edge for span in spans for edge in span), len(tokens)]
-        parts = [tokens[start:end] for start, end in pairwise(edges)]
+    def __call__(self, tokens: list[int], random: Random, edges: Sequence[int] = ()) -> Example:
+        """`edges` are where the window's own blanks start and end. With none, a mask is drawn."""
+        edges = edges or [edge for span in self.spans(tokens, random)[: self.max_blanks] for edge in span]
+        parts = [tokens[start:end] for start, end in pairwise([0, *edges, len(tokens)])]
         fills = parts[1::2]
         hints = [len(self.vocabulary.decode(fill).split()) if random.random() < self.hint_rate else 0 for fill in fills]
         return Example(parts[::2], fills, hints)

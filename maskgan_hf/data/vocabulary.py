@@ -40,6 +40,11 @@ def fast_tokenizer(tokenizer: PreTrainedTokenizerBase) -> Tokenizer:
     return tokenizer.backend_tokenizer
 
 
+def without_surrogates(text: str) -> str:
+    """Tokenizers refuse half a character. Each gives way to one whole one, so offsets stay as they are."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
 def special_ids(tokenizer: PreTrainedTokenizerBase) -> set[int]:
     added = fast_tokenizer(tokenizer).get_added_tokens_decoder()
     return {*tokenizer.all_special_ids, *(token_id for token_id, token in added.items() if token.special)}
@@ -155,7 +160,7 @@ class Vocabulary:
         return np.array(opens), np.array(closes)
 
     def _prepare(self, text: str, glued: bool) -> str:
-        text = _SURROGATE.sub("\ufffd", text)
+        text = without_surrogates(text)
         if self.keeps_layout:
             text = _LINE_BREAK.sub("\n", text)
             text = _ODD_SPACE.sub(" ", text)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..data.layouts import Example
 from ..data.vocabulary import Vocabulary
 from .offers import Offer
+from .patterns import PatternForm
 from .prices import LastWord, Prices, after_fills
 from .rules import Form, Progress
 from .wording import Wording, without_unfinished_word
@@ -16,7 +17,7 @@ from .wording import Wording, without_unfinished_word
 class Rules(NamedTuple):
     """All that bears on one blank's fill."""
 
-    form: Form
+    form: Form | PatternForm
     wording: Wording
     prices: Prices
     log_weight: float = 0.0  # of the length that the form fixes, against the other lengths that are tried
@@ -98,13 +99,16 @@ def _with_token(beam: Beam, offer: Offer, vocabulary: Vocabulary) -> Beam | None
     is_first = not beam.done and not beam.fill.tokens
     if is_first and offer.token % beam.job.shares != beam.job.share:
         return None
-    progress = beam.rules.form.after(beam.progress, vocabulary.pieces[offer.token])
+    form, tokens = beam.rules.form, (*beam.fill.tokens, offer.token)
+    if isinstance(form, PatternForm):
+        progress = form.with_token(beam.progress, offer.token)
+    else:
+        progress = form.after(beam.progress, vocabulary.pieces[offer.token])
     if progress is None:
         return None
     word = LastWord() if progress.words > beam.progress.words else beam.word
     word = LastWord(word.tokens + 1, word.doubt - offer.log_prob, -offer.log_prob, word.paid)
-    tokens = (*beam.fill.tokens, offer.token)
-    return Beam(beam.job, beam.done, Fill(tokens, vocabulary.decode(tokens)), progress, word)
+    return Beam(beam.job, beam.done, Fill(tokens, progress.text or vocabulary.decode(tokens)), progress, word)
 
 
 def _price(beam: Beam, ended: bool, vocabulary: Vocabulary) -> float | None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import TopPLogitsWarper
 
 from ..data.layouts import NO_TOKEN
+from .patterns import PatternForm
 from .rules import Form, Progress
 from .token_masks import TokenMasks
 
@@ -35,7 +36,7 @@ class Strategy(NamedTuple):
 class Asking(NamedTuple):
     """A beam that is about to choose a token."""
 
-    form: Form
+    form: Form | PatternForm
     progress: Progress
     closer: int  # NO_TOKEN unless the blank may end here
     random: Random | None  # None in every row, or in none

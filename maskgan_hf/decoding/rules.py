@@ -22,6 +22,7 @@ class Last(Enum):
 
     NOTHING = auto()
     SPACE = auto()
+    LINE_BREAK = auto()  # and any indentation after it
     FULL_STOP = auto()
     OTHER_END = auto()  # of a sentence: "!" or "?"
     CLOSED_END = auto()  # a quotation mark or a bracket after the end of a sentence
@@ -42,10 +43,12 @@ class Progress(NamedTuple):
     has_letter: bool = False  # in the fill or, where words are counted, in this word
     marks: int = 0  # characters of punctuation in a row or, where words are counted, in this word
     pending: bytes = b""  # the first bytes of a character that is not whole yet
+    state: int = 0  # under a pattern, that of its automaton
+    text: str = ""  # under a pattern, the fill, whose spaces are not always its tokens'
 
     @property
     def between_words(self) -> bool:
-        return self.last in (Last.NOTHING, Last.SPACE)
+        return self.last in (Last.NOTHING, Last.SPACE, Last.LINE_BREAK)
 
 
 class Form(NamedTuple):
@@ -65,6 +68,7 @@ class Form(NamedTuple):
     whole_words: bool = False  # no token can continue a word
     ends_sentence: bool = False
     splits_punctuation: bool = False  # as in `Vocabulary`
+    multiline: bool = False
 
     @property
     def fewest_tokens(self) -> int:
@@ -82,7 +86,7 @@ class Form(NamedTuple):
         except UnicodeDecodeError:
             return None
         for character in text:
-            following = self._after_space(progress) if character == " " else self._after_character(progress, character)
+            following = (self._after_space if character in " \t\n" else self._after_character)(progress, character)
             if following is None:
                 return None
             progress = following
@@ -93,19 +97,23 @@ class Form(NamedTuple):
         """Whether the fill may end here."""
         return progress.tokens >= self.min_tokens and self._tokens_to_finish(progress) == 0
 
-    def _after_space(self, progress: Progress) -> Progress | None:
-        tokens, words, last, has_letter, marks, pending = progress
-        if last is Last.SPACE:
+    def _after_space(self, progress: Progress, character: str) -> Progress | None:
+        tokens, words, last, has_letter, marks, pending, *_ = progress
+        if last is Last.LINE_BREAK:
+            return progress
+        if last is Last.SPACE or character == "\t" or (character == "\n" and not (self.multiline and words)):
             return None
         if self.counts_words:
             if words and self.needs_letter and not has_letter:
                 return None
             has_letter, marks = False, 0
+        if character == "\n":
+            return Progress(tokens, words, Last.LINE_BREAK, has_letter, 0, pending)
         return Progress(tokens, words, Last.SPACE, has_letter, marks, pending)
 
     def _after_character(self, progress: Progress, character: str) -> Progress | None:
-        tokens, words, last, has_letter, marks, pending = progress
-        if last is Last.NOTHING or last is Last.SPACE:
+        tokens, words, last, has_letter, marks, pending, *_ = progress
+        if progress.between_words:
             words += 1
         if character.isalnum():
             return Progress(tokens, words, Last.OTHER, True, marks if self.counts_words else 0, pending)
@@ -135,7 +143,7 @@ class Form(NamedTuple):
         return Last.OTHER
 
     def _can_finish(self, progress: Progress) -> bool:
-        words_begun = progress.words + (progress.last is Last.SPACE)
+        words_begun = progress.words + (progress.last in (Last.SPACE, Last.LINE_BREAK))
         if words_begun > self.max_words or progress.marks > _MOST_MARKS:
             return False
         if self.ends_sentence and not self.complete(progress):

@@ -14,6 +14,7 @@ from ..data.vocabulary import Vocabulary
 from .beams import Beam, Job, extend
 from .cursor import Cursor, Script
 from .offers import Asking, Offer, Offers, Strategy, make_offers
+from .patterns import Patterns
 from .sampler import Choice, Generator, write
 from .token_masks import TokenMasks
 
@@ -36,6 +37,7 @@ class Searcher:
     def __init__(self, generator: Generator, layout: Layout, vocabulary: Vocabulary) -> None:
         self.generator, self.layout, self.vocabulary = generator, layout, vocabulary
         self.masks = TokenMasks(vocabulary, layout.config.vocab_size)
+        self.patterns = Patterns(vocabulary, layout.config.vocab_size)
 
     def with_generator(self, generator: Generator) -> "Searcher":
         """For other weights of the same shape."""

@@ -1,7 +1,7 @@
 """What the user has said that a fill must not say: banned phrases, and the text that it replaces."""
 
 import unicodedata
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import regex
@@ -32,20 +32,28 @@ def without_unfinished_word(text: str) -> str:
     return _UNFINISHED_WORD.sub("", text)
 
 
-def ban(phrases: Sequence[str], anywhere: Sequence[str]) -> regex.Pattern | None:
+@lru_cache(256)
+def ban(phrases: tuple[str, ...], anywhere: tuple[str, ...]) -> regex.Pattern | None:
     """Matches any of the phrases as whole words, and the other strings even inside words.
 
     Case, the kind of apostrophe, and whether an accent is composed with its letter make no difference.
     """
     patterns = [_any_spelling(text) for text in anywhere]
-    for phrase in map(str.strip, phrases):
-        pattern = r"\s+".join(map(_any_spelling, phrase.split()))
-        if regex.match(_LETTER, phrase[0], regex.V1):
-            pattern = f"(?<!{_LETTER}){pattern}"
-        if regex.match(_LETTER, phrase[-1], regex.V1):
-            pattern = f"{pattern}(?!{_LETTER})"
-        patterns.append(pattern)
+    patterns += [_as_words(r"\s+".join(map(_any_spelling, phrase.split())), phrase.strip()) for phrase in phrases]
     return regex.compile("|".join(patterns), regex.V1 | regex.IGNORECASE) if patterns else None
+
+
+def whole_words(phrase: str) -> regex.Pattern:
+    """Matches the phrase as it is spelled, but not inside a longer word."""
+    return regex.compile(_as_words(regex.escape(phrase), phrase), regex.V1)
+
+
+def _as_words(pattern: str, phrase: str) -> str:
+    if regex.match(_LETTER, phrase[0], regex.V1):
+        pattern = f"(?<!{_LETTER}){pattern}"
+    if regex.match(_LETTER, phrase[-1], regex.V1):
+        pattern = f"{pattern}(?!{_LETTER})"
+    return pattern
 
 
 def _any_spelling(text: str) -> str:

@@ -29,6 +29,7 @@ class EvaluationArguments:
     detector: str | None = setting(None, "An encoder, such as google-bert/bert-base-uncased, for a second detector.")
     mask_strategy: Strategy = setting("phrase", "What to hide. A phrase is one run of whole words.")
     mask_rate: float = setting(0.5, "The share of each window to hide.")
+    spans_column: str | None = setting(None, "A column of the character spans to hide, for rows that have their own.")
     windowing: str | None = setting(None, "As in training, and by default as the first model was trained.")
     window_length: int | None = setting(None, "In the first model's tokens. By default the shortest of the models'.")
     mauve: bool = setting(False, "Also compute MAUVE, which needs the mauve extra.")

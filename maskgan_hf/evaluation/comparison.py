@@ -48,7 +48,9 @@ def evaluate_models(
     contestants = load_contestants(models, args)
 
     notes = []
-    stored, empty = store_texts(dataset_rows(texts, "The held-out text", text_column), text_column)
+    stored, empty = store_texts(
+        dataset_rows(texts, "The held-out text", text_column), text_column, None, args.spans_column
+    )
     if empty:
         notes.append(f"Empty rows left out: {empty:,}.")
     held_out = _windows(stored, "The held-out text", contestants, args)
@@ -100,6 +102,8 @@ def _windows(texts: Dataset, name: str, contestants: Sequence[Contestant], args:
         column=texts.column_names[0],
         reserved=set(config.reserved_ids),
         name=name,
+        spans_column=texts.column_names[-1],
+        most_blanks=min(contestant.filler.layout.max_blanks for contestant in contestants),
     )
 
 
@@ -110,13 +114,13 @@ def _halves(windows: Dataset) -> tuple[Dataset, Dataset]:
     return windows.select(range(middle)), windows.select(range(middle, len(windows)))
 
 
-def _some(windows: Dataset, count: int, seed: int) -> list[list[int]]:
-    return windows[Random(seed).sample(range(len(windows)), min(count, len(windows)))]["input_ids"]
+def _some(windows: Dataset, count: int, seed: int) -> list[dict[str, Any]]:
+    return windows.select(Random(seed).sample(range(len(windows)), min(count, len(windows)))).to_list()
 
 
 def _trained_judge(windows: Dataset, first: Contestant, args: EvaluationArguments) -> Judge:
     lessons = _some(windows, windows_needed(args.judge_steps), args.seed)
-    texts = [first.filler.reader.vocabulary.decode(window) for window in lessons]
+    texts = [first.filler.reader.vocabulary.decode(window["input_ids"]) for window in lessons]
     return judge_of_texts(texts, args.judge_steps, args.seed + 1000, args.chosen_device())
 
 

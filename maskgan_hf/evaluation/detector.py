@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from transformers import AutoModel
 
+from ..backbones import for_scoring
 from ..loading import check_model_name
 from ..quoting import public_name
 from ..saving import load_tokenizer
@@ -41,7 +42,8 @@ class Encoder:
 
     def __init__(self, name: str, device: torch.device) -> None:
         check_model_name(name)
-        self.name, self.model = public_name(name), AutoModel.from_pretrained(name, dtype=torch.float32).to(device)
+        self.name = public_name(name)
+        self.model = for_scoring(AutoModel.from_pretrained(name, dtype=torch.float32)).to(device)
         tokenizer = load_tokenizer(name)
         if tokenizer is None or tokenizer.mask_token_id is None or self.model.config.is_encoder_decoder:
             raise ValueError(f"{name} cannot be the detector: it is no encoder with a tokenizer, as BERT is.")

@@ -8,9 +8,9 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from ..data.layouts import Batch
+from ..data.syntax import Blank, Prompt
 from ..infilling.filler import Filler, Request
 from ..infilling.options import FillOptions
-from ..infilling.syntax import Blank, Prompt
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
 from .passages import Passage, Reader, with_fills

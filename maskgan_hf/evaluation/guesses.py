@@ -8,10 +8,9 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from ..data.masks import Masker
+from ..data.syntax import Blank
 from ..infilling.drafts import Draft
 from ..infilling.filler import Filler, Request
-from ..infilling.plans import Plan
-from ..infilling.syntax import Blank
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
 from .filling import as_prompt
@@ -31,7 +30,9 @@ class Guesser:
     def __init__(self, windows: Sequence[list[int]], masker: Masker, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
         short = replace(masker, strategy="spans", rates=(_HIDDEN, _HIDDEN), positions=(), hint_rate=0.0)
-        self.passages = hold_out(windows, short, seed=0, cut_at=Reader(tokenizer).separator)
+        self.passages = hold_out(
+            [{"input_ids": window} for window in windows], short, seed=0, cut_at=Reader(tokenizer).separator
+        )
         self.requests = [Request(as_prompt(passage, lambda _: Blank())) for passage in self.passages]
 
     @property
@@ -42,9 +43,7 @@ class Guesser:
         """The exact fills of each passage by this generator alone."""
         filler = Filler(generator, self.tokenizer, special_tokens=True)
         found = filler.draft(self.requests, filler.options({"do_sample": False, "num_return_sequences": 1}))
-        return np.array(
-            [_exact(plan, drafts[0], true) if drafts else 0 for (plan, drafts), true in zip(found, self.passages)]
-        )
+        return np.array([_exact(drafts[0], true) if drafts else 0 for drafts, true in zip(found, self.passages)])
 
     def best_weight(self, model: MaskGANModel) -> Weighing:
         """One search gives every rival's evidence, so that the weights can be tried without searching again."""
@@ -54,11 +53,11 @@ class Guesser:
         weights = _RATIO_WEIGHTS if model.discriminator.config.kind == "ratio" else _OTHER_WEIGHTS
 
         hits = np.zeros((len(self.passages), len(weights)), dtype=int)
-        for row, ((plan, drafts), true) in enumerate(zip(found, self.passages)):
+        for row, (drafts, true) in enumerate(zip(found, self.passages)):
             if drafts:
                 evidence = [sum(answer.evidence for answer in draft.answers) for draft in drafts]
                 scores = [draft.log_score for draft in drafts] + np.outer(weights - 1, evidence)
-                hits[row] = [_exact(plan, drafts[best], true) for best in scores.argmax(1)]
+                hits[row] = [_exact(drafts[best], true) for best in scores.argmax(1)]
         # A weight is judged with its neighbours, since a few lucky fills can lift any one of them.
         best = int(np.convolve(np.pad(hits.sum(0), 1, "edge"), np.ones(3), "valid").argmax())
         return Weighing(float(weights[best]), hits[:, best])
@@ -70,5 +69,5 @@ def lead(hits: np.ndarray, rival: np.ndarray) -> float:
     return float(differences.sum() / max(np.sqrt(np.square(differences).sum()), 1))
 
 
-def _exact(plan: Plan, draft: Draft, true: Passage) -> int:
-    return sum(answer.text.strip() == fill.strip() for answer, fill in zip(plan.gather(draft.answers), true[1::2]))
+def _exact(draft: Draft, true: Passage) -> int:
+    return sum(text.strip() == fill.strip() for text, fill in zip(draft.texts, true[1::2]))

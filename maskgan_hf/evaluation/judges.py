@@ -22,6 +22,7 @@ from transformers import (
 )
 
 from .. import objectives
+from ..backbones import for_scoring
 from ..data.layouts import NO_TOKEN, Batch, pad
 from ..data.tokenization import train_tokenizer
 from ..loading import check_model_name
@@ -160,7 +161,7 @@ def load_judge(name: str, device: torch.device) -> Judge:
         return LSTMJudge(MaskGANGenerator.from_pretrained(name).to(device), tokenizer, public_name(name))
     # Not `load_model`, which refuses what cannot be a backbone. A judge may be any causal model, such as Mamba.
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    return CausalJudge(model.to(device), tokenizer, public_name(name))
+    return CausalJudge(for_scoring(model).to(device), tokenizer, public_name(name))
 
 
 def _is_causal(config: PreTrainedConfig) -> bool:

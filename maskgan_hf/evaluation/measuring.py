@@ -1,8 +1,9 @@
 """A quick evaluation of one model, for the checks during training."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
@@ -38,7 +39,7 @@ class Measurement:
 
 
 def held_out_passages(
-    windows: Sequence[list[int]],
+    windows: Sequence[Mapping[str, Any]],
     masker: Masker,
     model: MaskGANModel | MaskGANGenerator,
     tokenizer: PreTrainedTokenizerBase,

@@ -1,10 +1,11 @@
 """Held-out text with blanks, as strings, and how a tokenizer reads it."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from random import Random
+from typing import Any
 
 import regex
 from transformers import PreTrainedTokenizerBase
@@ -37,17 +38,23 @@ def bracketed(passage: Passage) -> str:
     return "".join(marked).replace("[ ", " [").strip()
 
 
-def hold_out(windows: Sequence[list[int]], masker: Masker, seed: int, cut_at: int | None = None) -> list[Passage]:
+def hold_out(
+    windows: Sequence[Mapping[str, Any]], masker: Masker, seed: int, cut_at: int | None = None
+) -> list[Passage]:
     """Each window with its blanks marked, unless one would hide nothing but a space.
 
-    Of a window that holds the token `cut_at`, only the longest stretch without it is used.
+    A window has `input_ids`, and may have the `edges` of its own blanks. Of any other that holds the token `cut_at`,
+    only the longest stretch without it is used.
     """
     decode, passages = masker.vocabulary.decode, []
     for index, window in enumerate(windows):
-        stretches = [list(run) for is_cut, run in groupby(window, lambda token: token == cut_at) if not is_cut]
-        if not stretches:
+        tokens, edges = window["input_ids"], window.get("edges") or ()
+        if not edges:
+            stretches = [list(run) for is_cut, run in groupby(tokens, lambda token: token == cut_at) if not is_cut]
+            tokens = max(stretches, key=len, default=[])
+        if not tokens:
             continue
-        example = masker(max(stretches, key=len), Random(f"{seed} {index}"))
+        example = masker(tokens, Random(f"{seed} {index}"), edges)
         fills = [decode(fill) for fill in example.fills]
         if fills and all(fill.strip() for fill in fills):
             passages.append(_interleaved([decode(kept) for kept in example.kept], fills))

@@ -4,14 +4,16 @@ import math
 
 import regex
 
+from ..data.syntax import MAX_WORDS, Blank
 from ..data.vocabulary import UNSPACED, UNSPACED_STOPS
 from ..decoding.beams import Rules
+from ..decoding.patterns import PatternForm, Patterns
 from ..decoding.prices import Prices
 from ..decoding.rules import STOPS, Form
-from ..decoding.wording import Wording
+from ..decoding.wording import Wording, ban
+from .constraints import as_patterns, is_steered
 from .options import FillOptions
 from .places import Kind, Place
-from .syntax import MAX_WORDS, Blank
 from .windows import Window, Windower
 
 _STRETCHED_WORDS = 8
@@ -23,18 +25,48 @@ _UNSPACED = regex.compile(f"[{UNSPACED}{UNSPACED_STOPS}]")
 
 
 class RuleMaker:
-    def __init__(self, windower: Windower, options: FillOptions) -> None:
+    def __init__(self, windower: Windower, patterns: Patterns, options: FillOptions) -> None:
         self.windower, self.planner, self.vocabulary = windower, windower.planner, windower.vocabulary
-        self.options = options
+        self.patterns, self.options = patterns, options
+        self.multiline = options.multiline and self.vocabulary.keeps_layout
 
-    def rules(self, window: Window, banned: regex.Pattern | None) -> list[Rules]:
+    def rules(self, window: Window) -> list[Rules]:
         rules = []
         for index, (blank, place) in enumerate(zip(window.text.blanks, window.places)):
             old = blank.text if self.options.must_change and blank.text else None
+            banned = ban(blank.bad_words, tuple(self.vocabulary.special_spellings))
             wording = Wording(banned, window.begun if index == 0 else "", old, place.separator)
-            form = self._form(window, index)
-            rules.append(Rules(form, wording, self._prices(window, index, form)))
+            if is_steered(blank):
+                form = self.pattern_form(blank, place, window.leads[index], len(window.places))
+                rules.append(Rules(form, wording._replace(separator=""), Prices(waived=True)))
+            else:
+                usual = self._form(window, index)
+                rules.append(Rules(usual, wording, self._prices(window, index, usual)))
         return rules
+
+    def pattern_form(self, blank: Blank, place: Place, lead: bool, joint_blanks: int = 1) -> PatternForm:
+        """The pattern and the blank's length alone decide what its fill may be. One that cannot be met is an error."""
+        name = f"the pattern {blank.pattern!r:.60}" if blank.pattern else f"force_words {list(blank.force_words)!r:.60}"
+        longest = self.windower.length
+        if max(blank.min_words, blank.tokens or 0) > longest:
+            raise ValueError(f"a blank with {name} must fit in this model's window of {longest} tokens. Split it.")
+        most_words = blank.max_words and min(blank.max_words, longest)
+        try:
+            automaton = self.patterns.automaton(as_patterns(blank), blank.min_words, most_words, self.multiline, lead)
+        except ValueError as error:
+            raise ValueError(f"{name} {error}") from None
+        stated = blank.tokens or (None if blank.min_words == blank.max_words else self.options.max_new_tokens)
+        lengths = [
+            count for count in automaton.lengths(min(stated or longest, longest)) if count >= (blank.tokens or 1)
+        ]
+        if not lengths:
+            raise ValueError(
+                f"no fill can meet {name}: not with this model's tokens, the blank's other rules and at most "
+                f"{min(stated or longest, longest)} tokens. A fill has single spaces and none at its ends, and line "
+                "breaks only with multiline=True and a model that reads them."
+            )
+        cap = stated or max(self._cap(blank, place, joint_blanks), min(2 * lengths[0], longest))
+        return PatternForm(automaton, lengths[0], max(count for count in lengths if count <= cap))
 
     def _prices(self, window: Window, index: int, form: Form) -> Prices:
         blank, place = window.text.blanks[index], window.places[index]
@@ -77,6 +109,7 @@ class RuleMaker:
             word_cost=1 if vocabulary.space_leads else 2,
             whole_words=vocabulary.whole_words,
             splits_punctuation=vocabulary.splits_punctuation,
+            multiline=self.multiline and place.kind is not Kind.CELL,
         )
         return self._as_sentence(form, place) if place.ends_sentence and vocabulary.has_full_stop else form
 

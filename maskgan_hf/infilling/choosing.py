@@ -9,8 +9,8 @@ from .. import objectives
 from ..adversary import DiscriminatorReward, Verdict
 from ..data.layouts import Example, Layout
 from ..data.pieces import FilledText
+from ..data.syntax import Prompt
 from .drafts import Draft, Realness
-from .windows import Window
 
 Row = TypeVar("Row")
 
@@ -21,7 +21,7 @@ _PIECE_BONUS = 0.6
 class Rival(NamedTuple):
     """One way to fill a window, as text and as the generator's tokens."""
 
-    window: Window
+    text: Prompt
     draft: Draft
     example: Example
 
@@ -50,7 +50,7 @@ class Judging:
 
     def _from_text(self, rivals: Sequence[Rival]) -> list[list[float]]:
         """It reads the user's own text, with the line breaks and the characters that the generator may lack."""
-        texts = [FilledText(*rival.window.text.splice(rival.draft.texts)) for rival in rivals]
+        texts = [FilledText(*rival.text.splice(rival.draft.texts)) for rival in rivals]
         pieces = self.discriminator.read([filled.text for filled in texts], [filled.spans for filled in texts])
         ends = [filled.fill_ends for filled in texts]
         if self.discriminator.config.kind != "ratio":

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..data.syntax import Prompt
 from .plans import Answer, Plan
 
 Result = dict[str, Any]
@@ -50,9 +51,14 @@ class Draft(NamedTuple):
         """The one order of drafts: by realness, if the discriminator chose among samples, and then by score."""
         return self.realness.score, self.log_score
 
-    def result(self, plan: Plan) -> Result:
+    def gathered(self, plan: Plan) -> "Draft":
+        """With an answer for each of the prompt's blanks, and not for each part."""
         answers = plan.gather(self.answers)
-        sequence, spans = plan.prompt.splice([answer.text for answer in answers])
+        return self._replace(answers=tuple(answers), texts=tuple(answer.text for answer in answers))
+
+    def result(self, prompt: Prompt) -> Result:
+        """Of a draft that has been gathered."""
+        sequence, spans = prompt.splice(self.texts)
         result: Result = {"sequence": sequence, "score": math.exp(self.log_score)}
         if self.realness.tokens:
             result["discriminator_score"] = self.realness.score
@@ -64,8 +70,11 @@ class Draft(NamedTuple):
                 "score": math.exp(answer.log_score),
                 "finish_reason": "length" if answer.capped else "stop",
             }
-            for answer, (start, end) in zip(answers, spans)
+            for answer, (start, end) in zip(self.answers, spans)
         ]
+        for fill, answer in zip(result["fills"], self.answers):
+            if answer.rivals:
+                fill["candidates"] = [{"text": text, "probability": chance} for text, chance in answer.rivals]
         return result
 
 

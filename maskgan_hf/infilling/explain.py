@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from ..data.layouts import Example
+from ..data.syntax import Blank, Prompt, parse
 from ..step import Reinforce, assign_credit
 from .filler import Filler
-from .syntax import Blank, Prompt, parse
 
 _FIGURES = ("probability", "discriminator", "reward", "return", "baseline", "advantage")
 _WINDOWS_AT_ONCE = 32

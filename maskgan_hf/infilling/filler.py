@@ -1,36 +1,39 @@
 """Filling many prompts at once, a window of each at a time, so that later windows see earlier fills.
 
 A `Request` holds a prompt. Its `Plan` turns the blanks into parts and groups those into windows. For each window in
-turn, every `Draft` of the prompt becomes a `Task`, and a `Proposer` gives the ways to go on with it. To write them, it
+turn, every `Draft` of the prompt becomes a `Task`, and a `Proposer` or a `Ranker` gives the ways to go on. A proposer
 runs `Job`s: searches whose `Beam`s hold a `Fill`, in tokens, for each part. A finished fill becomes an `Answer`, in
-text, and the answers extend the draft. The last drafts become the results.
+text, and the answers extend the draft. The last drafts become the results. `staging` repeats all this for a
+prompt whose blanks depend on each other.
 """
 
 import hashlib
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import chain
 from random import Random
 from typing import Any, NamedTuple
 
-import regex
 import torch
 from transformers import PreTrainedTokenizerBase
 
 from ..adversary import DiscriminatorReward
 from ..data.layouts import NO_TOKEN
+from ..data.syntax import Prompt
 from ..data.vocabulary import Vocabulary, unknown_id
 from ..decoding.search import Searcher
-from ..decoding.wording import ban
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
+from .choosing import Judging
+from .constraints import settled
 from .drafts import Draft, Result, best
+from .jobs import ROWS_PER_WINDOW
 from .options import MAX_ALTERNATIVES, FillOptions, check
 from .plans import Plan, Planner
-from .proposals import Proposer, Task
-from .syntax import Prompt
-from .windows import Window, Windower
+from .proposals import Proposer
+from .ranking import Ranker
+from .staging import Stager, needs_stages
+from .windows import Task, Window, Windower
 
 _RANKED_DRAFTS = 8  # how many rankings of given phrases go on to the next window
 
@@ -38,7 +41,6 @@ _RANKED_DRAFTS = 8  # how many rankings of given phrases go on to the next windo
 class Request(NamedTuple):
     prompt: Prompt
     label: int = NO_TOKEN
-    bad_words: tuple[str, ...] = ()  # besides those of the call
 
 
 @dataclass
@@ -47,9 +49,12 @@ class _Underway:
 
     request: Request
     plan: Plan
-    banned: regex.Pattern | None
     seed: str
     drafts: list[Draft]
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(self.request.prompt.blanks[0].candidates)
 
 
 class Filler:
@@ -111,58 +116,70 @@ class Filler:
 
     def fill(self, requests: Sequence[Request], options: FillOptions) -> list[list[Result]]:
         """The results of each prompt, best first. A prompt whose rules cannot be met has none."""
-        return [[draft.result(plan) for draft in drafts] for plan, drafts in self.draft(requests, options)]
+        found = self.draft(requests, options)
+        return [[draft.result(request.prompt) for draft in drafts] for request, drafts in zip(requests, found)]
 
     @torch.no_grad()
-    def draft(self, requests: Sequence[Request], options: FillOptions) -> list[tuple[Plan, list[Draft]]]:
-        wanted, generator = options.num_return_sequences, self.generator
+    def draft(self, requests: Sequence[Request], options: FillOptions) -> list[list[Draft]]:
+        """The same as drafts, each with an answer for every blank."""
+        requests = [request._replace(prompt=settled(request.prompt, options)) for request in requests]
+        at_once = iter(self._in_windows([row for row in requests if not needs_stages(row.prompt)], options))
+        return [self._in_stages(row, options) if needs_stages(row.prompt) else next(at_once) for row in requests]
+
+    def _in_stages(self, request: Request, options: FillOptions) -> list[Draft]:
+        def fill_all(prompts: Sequence[Prompt], own_options: FillOptions) -> list[list[Draft]]:
+            return self._in_windows([request._replace(prompt=prompt) for prompt in prompts], own_options)
+
+        if not options.do_sample:
+            return Stager(request.prompt, fill_all, self.windower, options, None).fill()
+        random, wanted = Random(_seed(request.prompt, options)), options.num_return_sequences
+        samples = [Stager(request.prompt, fill_all, self.windower, options, random).fill() for _ in range(wanted)]
+        return best(list(chain(*samples)), wanted)
+
+    def _in_windows(self, requests: Sequence[Request], options: FillOptions) -> list[list[Draft]]:
+        """For prompts in which all blanks have candidates, or none."""
+        generator, reward = self.generator, self.reward
         if not options.do_sample:
             generator = getattr(self.model, "search_generator", None) or generator
-        proposer = Proposer(generator, self.reward, self.searcher.with_generator(generator), self.windower, options)
-        if options.candidates:
-            propose, first_drafts = proposer.rank, [Draft()]
-        elif options.samples_independently:
-            propose, first_drafts = proposer.sample, [Draft()] * wanted  # each goes its own way
-        else:
-            propose, first_drafts = proposer.search, [Draft()]
-        rows = [self._begin(request, options, first_drafts) for request in requests]
+        judging = None if reward is None else Judging(reward, self.layout, options.batch_size * ROWS_PER_WINDOW)
+        proposer = Proposer(generator, judging, self.searcher.with_generator(generator), self.windower, options)
+        ranker = Ranker(generator, self.windower, options, judging if options.discriminator_weight else None)
 
+        rows = [self._begin(request, options) for request in requests]
+        write = proposer.sample if options.samples_independently else proposer.search
+        self._go_through([row for row in rows if not row.is_ranked], write, options)
+        self._go_through([row for row in rows if row.is_ranked], ranker.rank, options)
+        return [[draft.gathered(row.plan) for draft in row.drafts] for row in rows]
+
+    def _begin(self, request: Request, options: FillOptions) -> _Underway:
+        prompt = request.prompt
+        if prompt.blanks[0].candidates:
+            plan = self.planner.plan_for_ranking(prompt)
+        else:
+            plan = self.planner.plan(prompt, merge=not options.must_change, multiline=options.multiline)
+        count = options.num_return_sequences if options.samples_independently else 1  # each sample goes its own way
+        return _Underway(request, plan, _seed(prompt, options), [Draft()] * count)
+
+    def _go_through(
+        self, rows: list[_Underway], propose: Callable[[list[Task]], list[list[Draft]]], options: FillOptions
+    ) -> None:
         for turn in range(max((len(row.plan.windows) for row in rows), default=0)):
             going = [row for row in rows if turn < len(row.plan.windows)]
-            if options.candidates:
-                for row in going:
+            for row in going:
+                if row.is_ranked and not options.samples_independently:
                     del row.drafts[_RANKED_DRAFTS:]
             proposals = iter(propose([task for row in going for task in self._tasks(row, turn)]))
             for row in going:
                 continued = [draft.then(more) for draft in row.drafts for more in next(proposals)]
-                row.drafts = best(continued, wanted)
-        return [(row.plan, row.drafts) for row in rows]
-
-    def _begin(self, request: Request, options: FillOptions, drafts: list[Draft]) -> _Underway:
-        bad_words = (*(options.bad_words or ()), *request.bad_words)
-        banned = _ban(bad_words, tuple(self.vocabulary.special_spellings))
-        return _Underway(
-            request, self._plan(request.prompt, options), banned, _seed(request.prompt, options), [*drafts]
-        )
-
-    def _plan(self, prompt: Prompt, options: FillOptions) -> Plan:
-        if not options.candidates:
-            return self.planner.plan(prompt, merge=not options.must_change)
-        longest = max(map(len, self.vocabulary.encode_batch(options.candidates)))
-        # Every combination of phrases in a window is scored, so a window takes no more blanks than the limit allows.
-        joint = int(math.log(MAX_ALTERNATIVES + 0.5, max(len(options.candidates), 2)))
-        return self.planner.plan_for_scoring(prompt, [longest] * len(prompt.blanks), joint)
+                row.drafts = best(continued, options.num_return_sequences)
 
     def _tasks(self, row: _Underway, turn: int) -> Iterator[Task]:
         windows: dict[tuple[str, ...], Window] = {}
         for place, draft in enumerate(row.drafts):
             if draft.texts not in windows:
-                parts = row.plan.windows[turn]
+                parts = row.plan.shown[turn]
                 windows[draft.texts] = self.windower.window(row.plan, parts, draft.texts, row.request.label)
-            yield Task(windows[draft.texts], place, row.banned, Random(f"{row.seed} {turn} {place}"))
-
-
-_ban = lru_cache(64)(ban)
+            yield Task(windows[draft.texts], len(row.plan.windows[turn]), place, Random(f"{row.seed} {turn} {place}"))
 
 
 def _seed(prompt: Prompt, options: FillOptions) -> str:
@@ -171,4 +188,6 @@ def _seed(prompt: Prompt, options: FillOptions) -> str:
         return ""
     if options.seed is None:
         return str(torch.randint(2**62, ()).item())
-    return hashlib.sha256(ascii((options.seed, prompt)).encode()).hexdigest()
+    return hashlib.sha256(
+        ascii((options.seed, prompt.kept, [blank[:4] for blank in prompt.blanks])).encode()
+    ).hexdigest()

@@ -8,12 +8,12 @@ from random import Random
 from typing import NamedTuple
 
 from ..data.layouts import Example
+from ..data.syntax import Blank
 from ..decoding.beams import Job, Rules
 from ..decoding.search import Searcher
 from .lengths import Length, best_first, draw_by_cost, draw_early, likely_lengths, whole_text_lengths
 from .options import FillOptions
 from .sizing import size_blanks
-from .syntax import Blank
 from .windows import Window, Windower
 
 WIDEST_JOB = 256  # beams; each holds a cache of its own
@@ -21,6 +21,8 @@ ROWS_PER_WINDOW = 8  # a batch has at most this many beams or samples for each o
 _TRIES = 4  # samples drawn for each one kept, where a stated length could cut a sample short
 _MASKED_TRIES = 2
 _MOST_LENGTHS = 12  # choices of lengths that a search tries
+# The fewest. A model does not know the pattern, so its likeliest first tokens are seldom those of its best match.
+_PATTERN_BEAMS, _MASKED_PATTERN_BEAMS = 12, 6
 _MOST_COST = 1.0  # of a choice that a masked model tries
 
 
@@ -49,6 +51,8 @@ class JobMaker:
 
     def searches(self, problem: Problem, random: Random | None, width: int, keep: int) -> list[Job]:
         """Beam searches whose results compete: one for each choice of lengths, and for each share of a wide beam."""
+        if any(blank.pattern for blank in problem.window.text.blanks):
+            width = max(width, _MASKED_PATTERN_BEAMS if self.config.is_masked else _PATTERN_BEAMS)
         if self.chooses_length:
             jobs = [replace(self._job(problem), width=width)]
         elif self.config.is_masked:
@@ -68,11 +72,13 @@ class JobMaker:
         blanks = problem.window.text.blanks
         if self.chooses_length:
             example = self._job(problem).example
-            count = _TRIES if any(blank.max_words or blank.tokens for blank in blanks) else 1
+            count = _TRIES if any(blank.max_words or blank.tokens or blank.pattern for blank in blanks) else 1
             return [Job(example, problem.rules, _fork(random)) for _ in range(count)]
         count, draw = _TRIES, draw_early
         if self.config.is_masked:
             count, draw = _MASKED_TRIES if any(blank.max_words for blank in blanks) else 1, draw_by_cost
+        if any(blank.pattern for blank in blanks):
+            count = _MASKED_PATTERN_BEAMS
         drawn = [[draw(lengths, random) for lengths in problem.lengths] for _ in range(count)]
         for index, blank in enumerate(blanks):
             if blank.max_words:  # few lengths in tokens suit a count of words, so one try takes the usual one
@@ -110,7 +116,7 @@ class JobMaker:
     def _choices(self, window: Window, rules: list[Rules]) -> list[list[int]]:
         blanks, length = window.text.blanks, self.windower.length
         is_alone = not any(window.kept) and len(blanks) == 1 and not blanks[0].max_words and not blanks[0].tokens
-        if is_alone and not self.windower.planner.only_pretrained:
+        if is_alone and not blanks[0].pattern and not self.windower.planner.only_pretrained:
             return [whole_text_lengths(self.config.text_lengths, min(self.options.max_new_tokens or length, length))]
         return [
             likely_lengths(blank, place, own.form, self.windower.vocabulary)

@@ -4,15 +4,17 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
+from ..data.syntax import Blank
 from ..data.vocabulary import Vocabulary
+from ..decoding.patterns import PatternForm
 from ..decoding.rules import Form
 from .places import Kind, Place
-from .syntax import Blank
 
 _FREE_WORDS = 6  # the longest that such a model makes a phrase of no stated length
 _TOKENS_IN_A_SENTENCE = 1.1  # for each that its words would take if all were common and had no comma
+_PATTERN_LENGTHS = 6
 _SPARE_WORDS = 12  # the most that it adds to a range's fewest
 
 
@@ -23,11 +25,25 @@ class Length(NamedTuple):
     forgiven: float = 0.0  # of the doubt of each token of such a fill
 
 
-def likely_lengths(blank: Blank, place: Place, form: Form, vocabulary: Vocabulary) -> list[int]:
+class _Costed(Protocol):
+    @property
+    def cost(self) -> float: ...
+
+
+Choice = TypeVar("Choice", bound=_Costed)
+
+
+def likely_lengths(blank: Blank, place: Place, form: Form | PatternForm, vocabulary: Vocabulary) -> list[int]:
     """The lengths in tokens that this blank could have, the most usual first."""
     if blank.tokens:
         return [blank.tokens]
     per_word = vocabulary.tokens_per_word
+    if isinstance(form, PatternForm):
+        possible = form.automaton.lengths(form.max_tokens)
+        return sorted(possible, key=lambda length: abs(length - place.words * per_word))[:_PATTERN_LENGTHS]
+    if place.lines:
+        line = math.ceil(place.words * per_word) + 2  # with its mark and its line break
+        return list(dict.fromkeys(min(count * line, form.max_tokens) for count in (2, 1, 3)))
     if place.kind is Kind.SENTENCE:
         usual_words = min(max(place.words * _TOKENS_IN_A_SENTENCE, form.min_words), form.max_words)
         most_words = min(form.max_words, usual_words + _FREE_WORDS)
@@ -59,10 +75,10 @@ def draw_by_cost(lengths: list[Length], random: Random) -> Length:
     return random.choices(lengths, [math.exp(-length.cost) for length in lengths])[0]
 
 
-def best_first(choices: list[list[Length]]) -> Iterator[list[Length]]:
-    """Each way to pick a length for every blank, in order of cost. Each blank's lengths are in that order too."""
+def best_first(choices: list[list[Choice]]) -> Iterator[list[Choice]]:
+    """Each way to pick one for every blank, in order of cost. Each blank's own are in that order too."""
 
-    def picked(picks: tuple[int, ...]) -> list[Length]:
+    def picked(picks: tuple[int, ...]) -> list[Choice]:
         return [lengths[pick] for lengths, pick in zip(choices, picks)]
 
     start = (0,) * len(choices)

@@ -28,6 +28,9 @@ class FillOptions:
     seed: int | None = setting(None, "Makes a prompt's samples the same in any batch, and leaves the global RNG alone.")
     max_new_tokens: int | None = setting(None, "The most tokens for a blank with no exact length.")
     bad_words: list[str] | None = setting(None, "Words or phrases that no fill may hold, in any case.")
+    force_words: list[str] | None = setting(None, "Words or phrases that each fill must hold, as they are spelled.")
+    pattern: str | None = setting(None, "A regular expression that each whole fill must match.")
+    multiline: bool = setting(False, "Let a fill span lines, if the model reads line breaks.")
     candidates: list[str] | None = setting(None, "Rank these phrases as fills, and generate nothing.")
     blank_pattern: str | None = setting(None, "A regular expression that marks blanks in place of <blank>.")
     label: str | None = setting(None, "Write text of this label. The model must have been trained with label_column.")
@@ -72,6 +75,10 @@ class FillOptions:
             raise ValueError(f"num_return_sequences times num_candidates is over the limit of {MAX_ALTERNATIVES:,}.")
 
     @property
+    def marker(self) -> re.Pattern[str] | None:
+        return None if self.blank_pattern is None else re.compile(self.blank_pattern)
+
+    @property
     def samples_independently(self) -> bool:
         return self.do_sample and self.num_beams == 1
 
@@ -87,6 +94,18 @@ class _Kind(NamedTuple):
 
 def _are_phrases(phrases: Any) -> bool:
     return all(isinstance(phrase, str) and phrase.strip() for phrase in phrases)
+
+
+def _in_order(phrases: Any) -> list[str]:
+    return sorted(phrases) if isinstance(phrases, set | frozenset) else list(phrases)
+
+
+def _with_flags(pattern: str | re.Pattern[str]) -> str:
+    """A compiled pattern as a string."""
+    if isinstance(pattern, str):
+        return pattern
+    flags = "".join(letter for letter in "aisx" if pattern.flags & re.RegexFlag[letter.upper()])
+    return f"(?{flags}){pattern.pattern}" if flags and not pattern.pattern.startswith("(?" + flags) else pattern.pattern
 
 
 _LIMIT = f"from 1 to the limit of {MAX_ALTERNATIVES:,}"
@@ -107,6 +126,11 @@ _KINDS = {
     "seed": _Kind(Integral, "a whole number", as_plain=int),
     "max_new_tokens": _COUNT,
     "bad_words": _PHRASES,
+    "force_words": _PHRASES._replace(
+        as_plain=lambda phrases: [" ".join(phrase.split()) for phrase in _in_order(phrases)]
+    ),
+    "pattern": _Kind((str, re.Pattern), "a regular expression", re.compile, _with_flags),
+    "multiline": _SWITCH,
     "candidates": _PHRASES._replace(
         expected=f"{_PHRASES.expected}, {_LIMIT}",
         is_valid=lambda phrases: 1 <= len(phrases) <= MAX_ALTERNATIVES and _are_phrases(phrases),

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import regex
 
+from ..data.syntax import MAX_WORDS, Blank, Prompt
 from ..data.vocabulary import UNSPACED, Vocabulary
-from .syntax import MAX_WORDS, Blank, Prompt
 
 _NEARBY_CHARACTERS = 400
 _NEARBY_BLANKS = 8
@@ -58,6 +58,7 @@ class Place(NamedTuple):
     starts_sentence: bool = False
     words: int = 0  # for a sentence, about as many as its neighbours have
     separator: str = ""  # for a cell
+    lines: bool = False  # whether the fill may span several, and ends one; `words` is then those of a usual line
 
     @property
     def is_prose(self) -> bool:
@@ -84,9 +85,20 @@ def places_of(prompt: Prompt, vocabulary: Vocabulary) -> list[Place]:
         place = _place(prompt, range(start, stop), vocabulary)
         if place.is_prose and not _may_take(blanks, place):
             place = Place(Kind.PHRASE, place.starts_sentence)
-        each_is_sentence = place.kind is Kind.SENTENCE and all(blank == Blank() for blank in blanks)
+        each_is_sentence = place.kind is Kind.SENTENCE and all(blank.is_free for blank in blanks)
         places += [place] * len(blanks) if each_is_sentence else place.shared(len(blanks))
     return places
+
+
+def over_lines(prompt: Prompt, index: int, place: Place) -> Place:
+    """The place of a blank whose fill may span lines. One inside a line stays as it is."""
+    before, after = prompt.kept[index][-_NEARBY_CHARACTERS:], prompt.kept[index + 1][:_NEARBY_CHARACTERS]
+    ends_line = after.lstrip(" \t")[:1] in ("\n", "\r") or (not after.strip() and index == len(prompt.blanks) - 1)
+    if not ends_line or not prompt.blanks[index].is_free or place.kind is Kind.CELL:
+        return place
+    lines = [line for line in (*before.splitlines()[-3:], *after.splitlines()[:3]) if line.strip()]
+    kind = Kind.CODE if place.kind is Kind.CODE else Kind.PHRASE
+    return Place(kind, words=_usual_words(lines, _USUAL_LINE) if lines else _USUAL_LINE, lines=True)
 
 
 def _may_take(blanks: Sequence[Blank], place: Place) -> bool:

@@ -7,20 +7,22 @@ those, it writes debris. So neighbouring blanks are asked as one, and a long bla
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from statistics import median_low
 from typing import NamedTuple
 
 import regex
 
 from ..data.layouts import Layout
+from ..data.syntax import Blank, Prompt
 from ..data.vocabulary import WORD_CHARACTER, Vocabulary
-from .places import Kind, Place, places_of
-from .syntax import Blank, Prompt
+from .places import Kind, Place, count_words, over_lines, places_of
 
 MAX_JOINT_BLANKS = 8
 CHARACTERS_PER_TOKEN = 16  # an upper bound, so that no more of a long document is tokenised than a window can use
 _STOP = regex.compile("[,.;:!?]+")
 _WORD_AND_STOP = regex.compile(rf"{WORD_CHARACTER.pattern}(?<!\d){_STOP.pattern}\Z")  # but not the "3." of "3.5"
 _LONGEST_STOP = 4  # characters, with the letter before it
+_CLOSE_WORDS = 2  # blanks with fewer between them
 _USUAL_WORDS = 2  # in a blank of no stated length
 # T5's pretraining hides three tokens at a time on average. Far beyond that, it loses the thread.
 _PRETRAINED_LONGEST, _PRETRAINED_PART = 20, 12  # words
@@ -34,6 +36,7 @@ class Answer(NamedTuple):
     capped: bool = False  # whether the cap on tokens ended it
     price: float = 0.0  # what `log_score` has paid for doubtful words
     evidence: float = 0.0  # the discriminator's, which `log_score` holds times its weight
+    rivals: tuple[tuple[str, float], ...] = ()  # the blank's candidates, each with its probability among them
 
 
 class Group(NamedTuple):
@@ -51,6 +54,7 @@ class Plan(NamedTuple):
     windows: list[range]  # of parts that are filled jointly, in reading order
     continuing: frozenset[int]  # the parts that go on with the same blank as the part before them
     margins: list[tuple[str, str]]  # the spaces that each blank's fill must bring, where the prompt has none
+    shown: list[range]  # each window's parts, and any later ones that the model sees hidden beside them
 
     def gather(self, answers: Sequence[Answer]) -> list[Answer]:
         """From an answer for each part to one for each of the prompt's blanks."""
@@ -59,7 +63,9 @@ class Plan(NamedTuple):
             text = answers[parts.start].text
             for part in parts[1:]:
                 text += self.parts.kept[part] + answers[part].text
-            whole = Answer(text, sum(answers[part].log_score for part in parts), answers[parts[-1]].capped)
+            own = [answers[part] for part in parts]
+            log_score, evidence = sum(answer.log_score for answer in own), sum(answer.evidence for answer in own)
+            whole = own[-1]._replace(text=text, log_score=log_score, evidence=evidence)
             gathered += _share_out(whole, self.prompt.blanks[blanks.start : blanks.stop])
         return [
             answer._replace(text=left + answer.text + right) for answer, (left, right) in zip(gathered, self.margins)
@@ -70,9 +76,12 @@ class Planner:
     def __init__(self, vocabulary: Vocabulary, layout: Layout) -> None:
         self.vocabulary, self.layout = vocabulary, layout
 
-    def plan(self, prompt: Prompt, *, merge: bool) -> Plan:
+    def plan(self, prompt: Prompt, *, merge: bool, multiline: bool = False) -> Plan:
         """For fills that the model is to write. Without `merge`, no part is of several blanks."""
         places = places_of(prompt, self.vocabulary)
+        if multiline and self.vocabulary.keeps_layout:
+            merge = False  # sharing words out would lose the line breaks
+            places = [over_lines(prompt, index, place) for index, place in enumerate(places)]
         margins, kept = self._spaced(prompt, places)
         part_kept, part_places, groups = [kept[0]], [], []
         parts: list[Blank] = []
@@ -90,19 +99,45 @@ class Planner:
         asked = Prompt(part_kept, parts)
         continuing = frozenset(part for group in groups for part in group.parts[1:])
         windows = self._windows(asked, part_places, continuing, MAX_JOINT_BLANKS)
-        return Plan(prompt, asked, part_places, groups, windows, continuing, margins)
+        return Plan(prompt, asked, part_places, groups, windows, continuing, margins, windows)
 
-    def plan_for_scoring(self, prompt: Prompt, tokens: Sequence[int], max_blanks: int = MAX_JOINT_BLANKS) -> Plan:
-        """For fills that are given, of at most so many `tokens` each. Each blank is one part."""
+    def plan_for_scoring(self, prompt: Prompt, tokens: Sequence[int]) -> Plan:
+        """For fills that are given, of about so many `tokens` each. Each blank is one part."""
         places = places_of(prompt, self.vocabulary)
         margins, kept = self._spaced(prompt, places)
-        parts = Prompt(kept, [Blank(tokens=count, text=blank.text) for blank, count in zip(prompt.blanks, tokens)])
+        parts = Prompt(kept, [blank._replace(tokens=count) for blank, count in zip(prompt.blanks, tokens)])
         groups = [Group(range(index, index + 1), range(index, index + 1)) for index in range(len(prompt.blanks))]
-        windows = self._windows(parts, places, frozenset(), max_blanks)
-        return Plan(prompt, parts, places, groups, windows, frozenset(), margins)
+        windows = self._windows(parts, places, frozenset(), MAX_JOINT_BLANKS)
+        return Plan(prompt, parts, places, groups, windows, frozenset(), margins, windows)
+
+    def plan_for_ranking(self, prompt: Prompt) -> Plan:
+        """For blanks that all have candidates. Each is judged with the earlier windows' choices in place.
+
+        A masked model judges all of a window's blanks in one pass, unless they are so close that one decides another.
+        """
+        distinct = {blank.candidates for blank in prompt.blanks}
+        usual = {phrases: median_low(map(len, self.vocabulary.encode_batch(phrases))) or 1 for phrases in distinct}
+        plan = self.plan_for_scoring(prompt, [usual[blank.candidates] for blank in prompt.blanks])
+        starts = {window.start for window in plan.windows}
+        for index, between in enumerate(prompt.kept[:-1]):
+            if not self.layout.config.is_masked or count_words(between[: CHARACTERS_PER_TOKEN * 4]) < _CLOSE_WORDS:
+                starts.add(index)
+        windows = [range(start, stop) for start, stop in pairwise([*sorted(starts), len(prompt.blanks)])]
+        return plan._replace(windows=windows, shown=[self._with_near_blanks(plan.parts, own) for own in windows])
+
+    def _with_near_blanks(self, parts: Prompt, own: range) -> range:
+        """Or the text that the model sees would end at the next blank, however near."""
+        room, stop = self.layout.config.window_length // 4, own.stop
+        while stop < len(parts.blanks) and stop - own.start < self.layout.max_blanks:
+            between = parts.kept[stop][: room * CHARACTERS_PER_TOKEN]
+            room -= len(self.vocabulary.encode(between)) + (parts.blanks[stop].tokens or 1)
+            if room <= 0 or (self.layout.chooses_length and not between.strip()):
+                break
+            stop += 1
+        return range(own.start, stop)
 
     def expected_tokens(self, blank: Blank, place: Place) -> int:
-        usual = place.words or (1 if blank.max_words else _USUAL_WORDS)
+        usual = place.words * (2 if place.lines else 1) or (1 if blank.max_words else _USUAL_WORDS)
         words = max(blank.min_words, min(usual, blank.max_words or usual))
         return blank.tokens or math.ceil(words * self.vocabulary.tokens_per_word)
 
@@ -135,7 +170,8 @@ class Planner:
 
     def _margins(self, prompt: Prompt, index: int) -> tuple[str, str]:
         """A fill brings a space where it cannot be meant to touch its neighbour."""
-        if prompt.blanks[index].tokens or not self.vocabulary.space_leads:  # the text may not be prose
+        blank = prompt.blanks[index]
+        if blank.tokens or blank.pattern or not self.vocabulary.space_leads:  # the text may not be prose
             return "", ""
         return " " if _needs_space_before(prompt, index) else "", " " if _needs_space_after(prompt, index) else ""
 
@@ -145,7 +181,8 @@ class Planner:
         for index, (previous, blank) in enumerate(pairwise(prompt.blanks), 1):
             only_spaces = set(prompt.kept[index]) == {" "}
             in_words = not previous.tokens and not blank.tokens and places[index].kind is not Kind.SENTENCE
-            if not (merge and self.layout.chooses_length and only_spaces and in_words):
+            alike = previous.bad_words == blank.bad_words and not previous.pattern and not blank.pattern
+            if not (merge and self.layout.chooses_length and only_spaces and in_words and alike):
                 yield range(start, index)
                 start = index
         yield range(start, len(prompt.blanks))
@@ -156,13 +193,15 @@ class Planner:
         if self.only_pretrained:
             longest = min(math.ceil(_PRETRAINED_LONGEST * per_word), longest)
             part = min(math.ceil(_PRETRAINED_PART * per_word), part)
-        if self.expected_tokens(blank, Place()) <= longest:
+        if self.expected_tokens(blank, Place()) <= longest or blank.pattern or blank.force_words:
             return [blank]
+        piece = Blank(bad_words=blank.bad_words)
         if blank.tokens:
-            return [Blank(tokens=size) for size in _even_shares(blank.tokens, part)]
+            return [piece._replace(tokens=size) for size in _even_shares(blank.tokens, part)]
         *earlier, last = _even_shares(blank.min_words, max(int(part / per_word), 1))
         most = None if blank.max_words is None else blank.max_words - sum(earlier)
-        return [Blank(words, words) for words in earlier] + [Blank(last, most)]
+        lengths = [*((words, words) for words in earlier), (last, most)]
+        return [piece._replace(min_words=fewest, max_words=most) for fewest, most in lengths]
 
     def _windows(self, parts: Prompt, places: list[Place], continuing: frozenset[int], most_blanks: int) -> list[range]:
         length, most_blanks = self.layout.config.window_length, min(most_blanks, self.layout.max_blanks)
@@ -214,7 +253,8 @@ def _merged(blanks: Sequence[Blank]) -> Blank:
     if len(blanks) == 1:
         return blanks[0]
     mosts = [blank.max_words for blank in blanks if blank.max_words is not None]
-    return Blank(sum(blank.min_words for blank in blanks), sum(mosts) if len(mosts) == len(blanks) else None)
+    most = sum(mosts) if len(mosts) == len(blanks) else None
+    return Blank(sum(blank.min_words for blank in blanks), most, bad_words=blanks[0].bad_words)
 
 
 def _share_out(whole: Answer, blanks: Sequence[Blank]) -> list[Answer]:
@@ -229,7 +269,11 @@ def _share_out(whole: Answer, blanks: Sequence[Blank]) -> list[Answer]:
             counts[index] += 1
         spare -= len(with_room)
     answers = [
-        Answer(" ".join(words[start:stop]), whole.log_score * (stop - start) / len(words))
+        Answer(
+            " ".join(words[start:stop]),
+            whole.log_score * (stop - start) / len(words),
+            evidence=whole.evidence * (stop - start) / len(words),
+        )
         for start, stop in pairwise(accumulate(counts, initial=0))
     ]
     answers[-1] = answers[-1]._replace(capped=whole.capped)

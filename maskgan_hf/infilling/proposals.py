@@ -1,70 +1,52 @@
-"""The three ways to fill a window: search for the best fills, sample one, or rank given phrases."""
+"""The two ways to write a window's fills: search for the best, or sample one."""
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, product, repeat
+from itertools import chain, islice, repeat
 from random import Random
-from typing import NamedTuple
 
 import regex
 
-from ..adversary import DiscriminatorReward
 from ..data.layouts import Example
 from ..decoding.beams import Beam, Job
 from ..decoding.offers import Strategy
-from ..decoding.rules import STOPS
 from ..decoding.search import Searcher
-from ..decoding.wording import Wording
 from ..networks import MaskGANGenerator
 from . import scoring
 from .blank_rules import RuleMaker
 from .choosing import Judging, Rival
+from .constraints import is_steered
 from .drafts import Draft, best
 from .jobs import ROWS_PER_WINDOW, JobMaker, Problem
 from .options import FillOptions
-from .places import count_words
 from .plans import Answer
-from .syntax import Blank
-from .windows import Window, Windower
+from .windows import Task, Window, Windower
 
 _FULL_SEARCHES = 4  # how many of a prompt's best drafts are searched on at the full width
 _ATTEMPTS = 3  # a sample can begin a character of which the rules allow no ending
 _SPARE_RESULTS = 3  # beyond those wanted, which their joins may lift above them
-# A model that is told each length would always find the shortest likeliest, so its scores are taken per word.
-_PER_WORD = 0.75
 _LONE_I = regex.compile(r"(?<!\S)i(?=['’\s]|$)")
-_JOIN_WEIGHT = 0.2  # enough to sink half a word; at 0.5 it began to cost exact fills
 # Given more masks than it may write words, a masked model is made to glue two, as in "theshift", at little cost.
 _FORCING_WEIGHT = 2.0
 _NO_JOINS = repeat(0.0)
 
 
-class Task(NamedTuple):
-    """One window of one draft."""
-
-    window: Window
-    place: int  # of the draft among its prompt's, from 0 for the best
-    banned: regex.Pattern | None
-    random: Random
-
-
 class Proposer:
-    """Each of `search`, `sample` and `rank` gives, for every task, the ways to fill its window."""
+    """Each of `search` and `sample` gives, for every task, the ways to fill its window."""
 
     def __init__(
         self,
         generator: MaskGANGenerator,
-        reward: DiscriminatorReward | None,
+        judging: Judging | None,
         searcher: Searcher,
         windower: Windower,
         options: FillOptions,
     ) -> None:
-        self.generator, self.searcher = generator, searcher
-        rows_at_once = options.batch_size * ROWS_PER_WINDOW
-        self.judging = None if reward is None else Judging(reward, searcher.layout, rows_at_once)
-        self.is_weighed = bool(reward and options.discriminator_weight and not options.do_sample)
+        self.generator, self.judging, self.searcher = generator, judging, searcher
+        self.is_weighed = bool(judging and options.discriminator_weight and not options.do_sample)
         self.windower, self.options = windower, options
-        self.rule_maker, self.maker = RuleMaker(windower, options), JobMaker(searcher, windower, options)
+        self.rule_maker = RuleMaker(windower, searcher.patterns, options)
+        self.maker = JobMaker(searcher, windower, options)
         self.chooses_length, self.is_masked = searcher.layout.chooses_length, generator.config.is_masked
 
     def search(self, tasks: list[Task]) -> list[list[Draft]]:
@@ -90,7 +72,7 @@ class Proposer:
         return self._weighed(
             [
                 [
-                    Rival(window, self._draft(window, beam, joins.get(id(beam), _NO_JOINS)), beam.example)
+                    Rival(window.text, self._draft(window, beam, joins.get(id(beam), _NO_JOINS)), beam.example)
                     for beam in beams
                 ]
                 for window, beams in zip(windows, found)
@@ -113,32 +95,10 @@ class Proposer:
             drafts = self._judged(drafts, found)
         return [best(samples, 1) for samples in drafts]
 
-    def rank(self, tasks: list[Task]) -> list[list[Draft]]:
-        phrases = list(dict.fromkeys(phrase.strip() for phrase in self.options.candidates or ()))
-        proposals = []
-        for task in tasks:
-            # If every phrase brings its own punctuation, none need be added.
-            bare = any(phrase[-1] not in STOPS for phrase in phrases)
-            window = self.windower.with_full_stop(task.window) if bare else task.window
-            choices = list(product(*(self._phrases_for(blank, phrases) for blank in window.text.blanks)))
-            examples = [self.windower.example(window, choice) for choice in choices]
-            log_probs = scoring.fill_log_probs(self.generator, examples, self.options.batch_size)
-            joins = self._joins(examples)
-            drafts = [
-                Draft.of([self._answer(*fill) for fill in zip(texts, own_log_probs, own_joins)])
-                for texts, own_log_probs, own_joins in zip(choices, log_probs, joins)
-            ]
-            proposals.append([Rival(window, draft, example) for draft, example in zip(drafts, examples)])
-        return self._weighed(proposals)
-
-    def _phrases_for(self, blank: Blank, phrases: list[str]) -> list[str]:
-        wording = Wording(old=blank.text if self.options.must_change and blank.text else None)
-        return [phrase for phrase in phrases if wording.allows(phrase, ends_fill=True)]
-
     def _problems(self, tasks: list[Task]) -> list[Problem]:
         distinct = {id(task.window): task for task in tasks}  # the samples of a prompt share their first window
         windows = [self._for_writing(task.window) for task in distinct.values()]
-        rules = [self.rule_maker.rules(window, task.banned) for window, task in zip(windows, distinct.values())]
+        rules = [self.rule_maker.rules(window) for window in windows]
         problems = dict(zip(distinct, self.maker.problems(windows, rules)))
         return [problems[id(task.window)] for task in tasks]
 
@@ -178,7 +138,7 @@ class Proposer:
         for index, (rules, fill, join) in enumerate(zip(beam.job.rules, beam.done, joins)):
             text = self._with_capitals(window, index, fill.text.strip())
             if self.is_masked:
-                answer = Answer(text, fill.log_score + rules.log_weight + _JOIN_WEIGHT * join)
+                answer = Answer(text, fill.log_score + rules.log_weight + scoring.JOIN_WEIGHT * join)
             else:
                 is_free = self.chooses_length and not window.text.blanks[index].tokens
                 capped = is_free and len(fill.tokens) == rules.form.max_tokens
@@ -188,7 +148,7 @@ class Proposer:
 
     def _with_capitals(self, window: Window, index: int, text: str) -> str:
         """A model that has none cannot write those of a sentence's start or of "I"."""
-        if not (self.windower.vocabulary.lowers_case and window.has_capitals):
+        if not (self.windower.vocabulary.lowers_case and window.has_capitals) or is_steered(window.text.blanks[index]):
             return text
         if window.wants_capital(index):
             text = text[0].title() + text[1:]
@@ -202,13 +162,14 @@ class Proposer:
         """A model that ends its own fills has the join in their probability already."""
         if self.chooses_length:
             return [[0.0] * len(example.fills) for example in examples]
-        score = scoring.neighbour_log_probs if self.is_masked else scoring.join_log_probs
-        return score(self.generator, examples, self.options.batch_size * ROWS_PER_WINDOW)
+        if self.is_masked:
+            return scoring.neighbour_log_probs(self.generator, examples)
+        return scoring.join_log_probs(self.generator, examples, self.options.batch_size * ROWS_PER_WINDOW)
 
     def _answer(self, text: str, log_prob: float, join: float, capped: bool = False) -> Answer:
         if self.chooses_length:
             return Answer(text, log_prob, capped)
-        return Answer(text, log_prob / count_words(text) ** _PER_WORD + _JOIN_WEIGHT * join)
+        return Answer(text, scoring.per_word(log_prob, text, join))
 
     def _weighed(self, rivals: list[list[Rival]]) -> list[list[Draft]]:
         if not (self.judging and self.is_weighed):

@@ -1,14 +1,19 @@
 """A row of input as a request: parsed, with its own options, and refused if it cannot be answered rightly."""
 
-import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..data.labels import label_name
 from ..data.readability import Readability
+from ..data.syntax import Blank, Prompt, parse
+from ..decoding.wording import ban
+from .blank_rules import RuleMaker
+from .constraints import CONSTRAINTS, constrained, is_steered, settled
 from .filler import Filler, Request
+from .framing import forced_words
 from .options import FillOptions, check
-from .syntax import Prompt, parse
+from .places import Place
 
 MAX_RESULT_CHARACTERS = 250_000_000  # in all the results of one prompt
 _NEARBY_CHARACTERS = 200
@@ -24,12 +29,16 @@ class RowReader:
         self.filler, self.readability = filler, Readability(filler.vocabulary)
 
     def read(self, row: Any, options: FillOptions) -> ReadRow:
-        prompt = parse(row, None if options.blank_pattern is None else re.compile(options.blank_pattern))
+        prompt = parse(row, options.marker)
         cells = row if isinstance(row, Mapping) else {}
-        own = check({name: _phrases(cells.get(name)) for name in ("candidates", "bad_words")})
-        self.check_candidates(own.get("candidates", ()))
+        own = _own_options(cells)
+        prompt = _with_options_of_blanks(prompt, _plain(cells.get("blanks")))
+        of_row = {name: value for name, value in own.items() if name != "candidates"}
+        prompt = prompt._replace(blanks=[constrained(blank, of_row) for blank in prompt.blanks])
         self._check_size(prompt, max(options.num_return_sequences, len(own.get("candidates", ()))))
         self._check_readable(prompt)
+        with_own = replace(options, candidates=own.get("candidates", options.candidates))
+        self._check_blanks(settled(prompt, with_own), options)
         if "candidates" in own and options.num_candidates > 1:
             raise ValueError("it has candidates to rank, and num_candidates chooses among samples. Drop one.")
 
@@ -37,18 +46,40 @@ class RowReader:
         # A dataset may have a label column that means nothing to this model.
         if label is None and config.label_ids and cells.get("label") is not None:
             label = label_name(cells["label"])
-        request = Request(prompt, config.label_id(label), tuple(own.get("bad_words", ())))
-        return ReadRow(request, tuple(own.get("candidates", ())))
+        return ReadRow(Request(prompt, config.label_id(label)), tuple(own.get("candidates", ())))
 
-    def check_candidates(self, candidates: Iterable[str]) -> None:
+    def check_candidates(self, candidates: Iterable[str], kind: str = "candidate") -> None:
         window = self.filler.windower.length
         for phrase in candidates:
             tokens = len(self.filler.vocabulary.encode(phrase))
             if tokens > window:
-                raise ValueError(
-                    f"the candidate {phrase!r:.40} has {tokens:,} tokens, and this model's windows {window}."
-                )
+                raise ValueError(f"the {kind} {phrase!r:.40} has {tokens:,} tokens, and this model's windows {window}.")
             self.readability.check_candidate(phrase)
+
+    def _check_blanks(self, prompt: Prompt, options: FillOptions) -> None:
+        """Rules that cannot be met are an error now, and not after a search."""
+        for candidates in {blank.candidates for blank in prompt.blanks}:
+            self.check_candidates(candidates)
+        filler, checked = self.filler, set()
+        for index, blank in enumerate(prompt.blanks):
+            if not (blank.pattern or blank.force_words) or blank.candidates:
+                continue
+            lead = filler.planner.leads(prompt.kept[index], first=index == 0)
+            if (blank, lead) in checked:
+                continue
+            checked.add((blank, lead))
+            self._check_forced_words(blank)
+            if is_steered(blank):
+                RuleMaker(filler.windower, filler.searcher.patterns, options).pattern_form(blank, Place(), lead)
+
+    def _check_forced_words(self, blank: Blank) -> None:
+        self.check_candidates(blank.force_words, "forced phrase")
+        if blank.max_words and forced_words(blank) > blank.max_words:
+            raise ValueError(f"force_words has {forced_words(blank)} words, and a blank at most {blank.max_words}.")
+        banned = ban(blank.bad_words, tuple(self.filler.vocabulary.special_spellings))
+        for phrase in blank.force_words:
+            if banned and banned.search(phrase):
+                raise ValueError(f"force_words has {phrase!r:.40}, which is one of bad_words or a special token.")
 
     def _check_size(self, prompt: Prompt, results: int) -> None:
         characters = sum(map(len, prompt.kept))
@@ -69,8 +100,35 @@ class RowReader:
                 stretch = [text[-_NEARBY_CHARACTERS:]]
 
 
-def _phrases(cell: Any) -> Any:
-    """None for a row that has none. A DataFrame may hold a list as an array."""
+def _own_options(cells: Mapping[str, Any]) -> dict[str, Any]:
+    return check({name: _plain(cells.get(name)) for name in CONSTRAINTS})
+
+
+def _with_options_of_blanks(prompt: Prompt, cell: Any) -> Prompt:
+    """`cell` is a row's `blanks`: for each blank in order, its options or None."""
+    if cell is None:
+        return prompt
+    if not isinstance(cell, list | tuple) or not all(own is None or isinstance(own, Mapping) for own in cell):
+        raise ValueError(
+            f'blanks is {cell!r:.60}; it must be a list of dicts, such as [{{"pattern": "[0-9]+"}}, {{}}].'
+        )
+    if len(cell) != len(prompt.blanks):
+        raise ValueError(
+            f"blanks has options for {len(cell)}, and the text has {len(prompt.blanks)}. Write {{}} for none."
+        )
+    blanks = []
+    for number, (blank, own) in enumerate(zip(prompt.blanks, cell)):
+        if unknown := sorted(set(own or ()) - set(CONSTRAINTS)):
+            raise ValueError(f"blank {number} has no option {unknown[0]!r}. Its options are {', '.join(CONSTRAINTS)}.")
+        try:
+            blanks.append(constrained(blank, _own_options(own or {})))
+        except ValueError as error:
+            raise ValueError(f"blank {number}: {error}") from None
+    return prompt._replace(blanks=blanks)
+
+
+def _plain(cell: Any) -> Any:
+    """None for an empty cell. A DataFrame may hold a list as an array."""
     if hasattr(cell, "tolist"):
         cell = cell.tolist()
-    return None if cell in ([], ()) else cell
+    return None if cell in ([], (), "") else cell

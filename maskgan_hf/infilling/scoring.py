@@ -2,22 +2,55 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
-import torch
-from torch.nn import functional as F
+from ..data.layouts import Example
+from ..networks import MaskGANGenerator
+from ..networks.questions import Question, answer
+from .places import count_words
 
-from ..data.layouts import Example, pad
-from ..networks import LOGITS_AT_ONCE, MaskGANGenerator
+JOIN_WEIGHT = 0.2  # enough to sink half a word; at 0.5 it began to cost exact fills
+# A model that is told each length would always find the shortest likeliest, so its scores are taken per word.
+_PER_WORD = 0.75
 
 
-def fill_log_probs(generator: MaskGANGenerator, examples: Sequence[Example], batch_size: int) -> list[list[float]]:
-    """The generator's log-probability of each fill of each example, closer included."""
-    closers = int(generator.backbone.layout.chooses_length)
-    totals = []
-    for example, log_probs in zip(examples, _token_log_probs(generator, examples, batch_size)):
-        remaining = iter(log_probs)
-        totals.append([sum(islice(remaining, len(fill) + closers)) for fill in example.fills])
-    return totals
+class Hidden(NamedTuple):
+    """One fill of an example, to be judged with the others still hidden. Only a masked model goes past the first."""
+
+    example: Example
+    blank: int
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.example.fills[self.blank]
+
+
+def per_word(log_prob: float, text: str, join: float) -> float:
+    """The score of a fill by a model that is told lengths and reads from left to right."""
+    return log_prob / count_words(text) ** _PER_WORD + JOIN_WEIGHT * join
+
+
+def candidate_log_probs(generator: MaskGANGenerator, fills: Sequence[Hidden], batch_size: int) -> list[list[float]]:
+    """Of each token of each fill, and of its closer if it has one."""
+    if generator.config.is_masked:
+        questions = [list(_questions(generator, fill)) for fill in fills]
+        log_probs = iter(answer(generator.backbone, list(chain(*questions)), generator.device).log_prob.tolist())
+        return [list(islice(log_probs, len(own))) for own in questions]
+    examples, closers = [fill.example for fill in fills], int(generator.backbone.layout.chooses_length)
+    of_all_fills = _token_log_probs(generator, examples, batch_size)
+    return [own[: len(example.fills[0]) + closers] for example, own in zip(examples, of_all_fills)]
+
+
+def _questions(generator: MaskGANGenerator, fill: Hidden) -> Iterator[Question]:
+    """The first token's row is the same for all candidates that are as long, and so for all blanks of one token."""
+    example, config = fill.example, generator.config
+    row = generator.backbone.layout.context(example)
+    before = example._replace(kept=example.kept[: fill.blank + 1], fills=example.fills[: fill.blank])
+    for position, token in enumerate(
+        example.fills[fill.blank], len(config.prefix_ids + before.label_tokens + before.tokens)
+    ):
+        yield Question(tuple(row), position, token)
+        row[position] = token
 
 
 def join_log_probs(generator: MaskGANGenerator, examples: Sequence[Example], batch_size: int) -> list[list[float]]:
@@ -39,20 +72,20 @@ def join_log_probs(generator: MaskGANGenerator, examples: Sequence[Example], bat
     return joins
 
 
-def neighbour_log_probs(generator: MaskGANGenerator, examples: Sequence[Example], batch_size: int) -> list[list[float]]:
+def neighbour_log_probs(generator: MaskGANGenerator, examples: Sequence[Example]) -> list[list[float]]:
     """How well each fill suits the text around it, for a masked model, in one pass.
 
     The kept token on each side of a fill is hidden, and this is the sum of their log-probabilities.
     """
-    config, found = generator.config, []
-    for start in range(0, len(examples), batch_size):
-        part = examples[start : start + batch_size]
-        texts = [config.prefix_ids + example.label_tokens + example.tokens + config.suffix_ids for example in part]
-        places = [_neighbours(example, len(config.prefix_ids + example.label_tokens)) for example in part]
-        hidden = [(row, place) for row, own in enumerate(places) for place in sorted(set(chain(*own)))]
-        log_probs = dict(zip(hidden, _masked_log_probs(generator, texts, hidden)))
-        found += [[sum(log_probs[row, place] for place in pair) for pair in own] for row, own in enumerate(places)]
-    return found
+    config, questions = generator.config, []
+    places = [_neighbours(example, len(config.prefix_ids + example.label_tokens)) for example in examples]
+    for example, own in zip(examples, places):
+        text = config.prefix_ids + example.label_tokens + example.tokens + config.suffix_ids
+        hidden = set(chain(*own))
+        row = tuple(config.blank_ids[0] if place in hidden else token for place, token in enumerate(text))
+        questions += [Question(row, place, text[place]) for place in chain(*own)]
+    log_probs = iter(answer(generator.backbone, questions, generator.device).log_prob.tolist() if questions else ())
+    return [[sum(islice(log_probs, len(pair))) for pair in own] for own in places]
 
 
 def _neighbours(example: Example, offset: int) -> list[list[int]]:
@@ -63,25 +96,6 @@ def _neighbours(example: Example, offset: int) -> list[list[int]]:
         end = start + len(fill)
         places.append([place for place, kept in ((start - 1, before), (end, after)) if kept])
     return places
-
-
-def _masked_log_probs(
-    generator: MaskGANGenerator, texts: list[list[int]], hidden: list[tuple[int, int]]
-) -> list[float]:
-    """Of the tokens at these rows and positions, which are in reading order, when all are masked at once."""
-    if not hidden:
-        return []
-    backbone, context = generator.backbone, pad(texts)
-    places = tuple(torch.tensor(hidden).T)
-    tokens = context[places].to(generator.device)
-    context[places] = generator.config.blank_ids[0]
-    states = backbone.at_every_mask(backbone.encode(context.to(generator.device), torch.tensor(list(map(len, texts)))))
-    size = max(LOGITS_AT_ONCE // generator.config.vocab_size, 1)
-    losses = [
-        F.cross_entropy(backbone.logits(chunk).float(), own, reduction="none")
-        for chunk, own in zip(states.split(size), tokens.split(size))
-    ]
-    return (-torch.cat(losses)).tolist()
 
 
 def _token_log_probs(

@@ -31,6 +31,7 @@ _SENTENCE_TOKEN_BONUS = 1.4
 _LOGITS_AT_ONCE = 2**22
 _MOST_IN_ORDER = 5
 _STEP_COST = 0.5  # of each place further down a list of lengths that is not asked about
+_PATTERN_STEP_COST = 0.2
 
 
 def size_blanks(
@@ -63,6 +64,8 @@ def _worth_asking(window: Window, index: int, lengths: list[int]) -> list[int]:
     """None for stated words, whose masks the model would take for more words, nor for what is long and so unsure."""
     blank, kind = window.text.blanks[index], window.places[index].kind
     most = _MOST_ASKED.get(kind, _USUALLY_ASKED)
+    if blank.pattern or window.places[index].lines:  # the masks do not know what they are to hold
+        return []
     if blank.min_words == blank.max_words or kind is Kind.SENTENCE or len(lengths) == 1 or min(lengths) >= most:
         return []
     return sorted(lengths)[:most]
@@ -120,7 +123,11 @@ def _by_odds(lengths: list[int], odds: list[float], old_length: int) -> list[Len
 
 def _in_order(window: Window, index: int, lengths: list[int]) -> list[Length]:
     blank, bonus = window.text.blanks[index], 0.0
-    if blank.min_words != blank.max_words:
+    if blank.pattern:
+        return [Length(length, _PATTERN_STEP_COST * rank) for rank, length in enumerate(lengths)]
+    if window.places[index].lines:
+        bonus = _SENTENCE_TOKEN_BONUS
+    elif blank.min_words != blank.max_words:
         lengths = [length for length in lengths if (length - lengths[0]) % 2 == 0]  # one token more changes little
         bonus = _SENTENCE_TOKEN_BONUS
     lengths = lengths[:_MOST_IN_ORDER]

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from random import Random
 from typing import NamedTuple
 
 from ..data.layouts import Example
+from ..data.syntax import Prompt
 from .places import Kind, Place
 from .plans import CHARACTERS_PER_TOKEN, MAX_JOINT_BLANKS, Plan, Planner
-from .syntax import Prompt
 
 _SENTENCE_ENDS = (b".", b"!", b"?")
 
@@ -32,6 +33,15 @@ class Window(NamedTuple):
         if not self.places[index].starts_sentence or old[:1].islower():
             return False
         return (self.starts_text and index == 0) or self.has_capitals
+
+
+class Task(NamedTuple):
+    """One window of one draft."""
+
+    window: Window
+    asked: int  # how many of its blanks are to be filled, from the first
+    place: int  # of the draft among its prompt's, from 0 for the best
+    random: Random
 
 
 class Windower:
@@ -88,7 +98,8 @@ class Windower:
         """
         if not window.ends_text or self.vocabulary.whole_words:
             return window
-        if self.vocabulary.keeps_layout and window.places[-1].kind in (Kind.ITEM, Kind.CELL, Kind.CODE):
+        last = window.places[-1]
+        if self.vocabulary.keeps_layout and (last.lines or last.kind in (Kind.ITEM, Kind.CELL, Kind.CODE)):
             end = "\n"
         elif window.leads[-1]:
             end = "."
@@ -99,10 +110,14 @@ class Windower:
 
     def example(self, window: Window, fills: Sequence[str]) -> Example:
         """The window with these texts as its fills."""
-        tokens = [self.vocabulary.encode(fill, glued=not lead) for fill, lead in zip(fills, window.leads)]
-        if not all(tokens):
-            raise ValueError(f"The tokenizer makes no token of {fills[tokens.index([])]!r}.")
+        tokens = [self.tokens_of_fill(window, index, fill) for index, fill in enumerate(fills)]
         return Example(window.kept, tokens, [0] * len(tokens), window.label)
+
+    def tokens_of_fill(self, window: Window, index: int, fill: str) -> list[int]:
+        tokens = self.vocabulary.encode(fill, glued=not window.leads[index])
+        if not tokens:
+            raise ValueError(f"The tokenizer makes no token of {fill!r}.")
+        return tokens
 
     def _without_last_space(self, text: str) -> str:
         if not self.vocabulary.keeps_layout:

@@ -20,7 +20,7 @@ from transformers.utils import ModelOutput
 from ..backbones import Backbone, build_backbone, start_backbone
 from ..configuration import MaskGANDiscriminatorConfig
 from ..data.pieces import FilledText, Pieces
-from ..data.vocabulary import fast_tokenizer
+from ..data.vocabulary import fast_tokenizer, without_surrogates
 from ..loading import load_backbone
 from ..saving import attach_tokenizer
 from ..wanted import Wanted
@@ -136,8 +136,9 @@ class MaskGANDiscriminator(BackboneNetwork):
         """
         if not self.config.reads_text:
             raise ValueError("This discriminator reads the generator's tokens, not text. Call it on a batch.")
+        texts = [without_surrogates(text) for text in texts]
         if self.config.kind == "own":
-            return self._ask_own_module(list(texts), [list(own) for own in spans])
+            return self._ask_own_module(texts, [list(own) for own in spans])
         if self.own_tokenizer is None:
             raise ValueError("This discriminator has lost its tokenizer. Make it with from_masked_model, or load it.")
         if not self.own_tokenizer.encode_special_tokens:  # neither a file nor a copy holds this setting

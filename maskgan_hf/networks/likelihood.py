@@ -5,7 +5,6 @@ it keeps all that it knows. A small `Correction` learns where the user's text di
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import torch
 from tokenizers import Tokenizer
@@ -14,31 +13,12 @@ from torch.nn import functional as F
 
 from ..backbones import Backbone
 from ..configuration import BackboneConfig
-from ..data.layouts import pad
 from ..data.pieces import FilledText, Pieces, Span, padded_offsets
 from .base import ZeroLinear
+from .questions import Answers, Question, answer
 
-_LOGITS_AT_ONCE = 2**22
-_ROWS_AT_ONCE = 1024
 _WIDTH = 64
 _NATS = 5.0  # the usual size of a log-probability or an entropy
-
-
-class _Question(NamedTuple):
-    """What is the chance of `token` at `position` of `row`, where it is masked?"""
-
-    row: tuple[int, ...]
-    position: int
-    token: int
-
-
-class _Answers(NamedTuple):
-    """One entry for each question."""
-
-    log_prob: Tensor
-    entropy: Tensor
-    state: Tensor  # [N, H], at the mask
-    token: Tensor  # [N, E], the embedding of the token asked about
 
 
 class Correction(nn.Module):
@@ -50,9 +30,10 @@ class Correction(nn.Module):
         self.figures = nn.Linear(3, _WIDTH)
         self.output = ZeroLinear(_WIDTH + 3, 1)
 
-    def forward(self, answers: _Answers, opens_fill: Tensor) -> Tensor:
+    def forward(self, answers: Answers, tokens: Tensor, opens_fill: Tensor) -> Tensor:
+        """[N], from the [N, E] embeddings of the `tokens`, and whether each is the first of its fill."""
         figures = torch.stack([answers.log_prob / _NATS, answers.entropy / _NATS, opens_fill], -1)
-        vectors = torch.cat([F.normalize(part.float(), dim=-1) for part in (answers.state, answers.token)], -1)
+        vectors = torch.cat([F.normalize(part.float(), dim=-1) for part in (answers.state, tokens)], -1)
         figures, vectors = figures.to(self.output.weight.dtype), vectors.to(self.output.weight.dtype)
         hidden = F.gelu(self.vectors(vectors) + self.figures(figures))
         return self.output(torch.cat([hidden, figures], -1))[:, 0].float()
@@ -62,7 +43,7 @@ def fill_likelihoods(
     backbone: Backbone, correction: Correction, tokenizer: Tokenizer, texts: Sequence[FilledText]
 ) -> Pieces:
     """The corrected log-probability of each piece that overlaps a fill."""
-    questions: list[_Question] = []
+    questions: list[Question] = []
     offsets: list[list[Span]] = []
     opens_fill: list[bool] = []
     for filled, encoding in zip(texts, tokenizer.encode_batch([text for text, _ in texts], add_special_tokens=False)):
@@ -77,8 +58,10 @@ def fill_likelihoods(
     scores = torch.zeros(padded.shape[:2], device=device)
     if not questions:
         return Pieces(scores, padded)
-    answers = _answer(backbone, questions, device)
-    flat = answers.log_prob + correction(answers, torch.tensor(opens_fill, device=device).float())
+    answers = answer(backbone, questions, device)
+    with torch.no_grad():
+        tokens = backbone.token_vectors(torch.tensor([question.token for question in questions], device=device))
+    flat = answers.log_prob + correction(answers, tokens, torch.tensor(opens_fill, device=device).float())
     places = [row * scores.shape[1] + index for row, own in enumerate(offsets) for index in range(len(own))]
     scores = scores.flatten().index_copy(0, torch.tensor(places, device=device), flat).view_as(scores)
     return Pieces(scores, padded)
@@ -97,7 +80,7 @@ def _pieces_of_fills(pieces: Sequence[Span], fills: Sequence[Span]) -> list[rang
     return found
 
 
-def _questions(tokens: list[int], fills: list[range], config: BackboneConfig) -> Iterator[_Question]:
+def _questions(tokens: list[int], fills: list[range], config: BackboneConfig) -> Iterator[Question]:
     """A row holds half a window on each side of its fill, and at most a window on each side of its piece."""
     window, hidden = config.window_length, list(tokens)
     for fill in fills:
@@ -107,26 +90,4 @@ def _questions(tokens: list[int], fills: list[range], config: BackboneConfig) ->
             start = max(fill.start - window // 2, piece - window, 0)
             stop = min(fill.stop + window // 2, piece + window)
             row = (*config.prefix_ids, *tokens[start:piece], *hidden[piece:stop], *config.suffix_ids)
-            yield _Question(row, len(config.prefix_ids) + piece - start, tokens[piece])
-
-
-@torch.no_grad()
-def _answer(backbone: Backbone, questions: list[_Question], device: torch.device) -> _Answers:
-    """Fills that begin alike, and are as long, share their first rows."""
-    asked = {(question.row, question.position): None for question in questions}
-    numbers = {place: number for number, place in enumerate(asked)}
-    rows, positions = zip(*asked)
-    states = []
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        encoded = backbone.encode(pad(rows[part]).to(device), torch.tensor(list(map(len, rows[part]))))
-        states.append(backbone.at_positions(encoded, torch.tensor(positions[part], device=device)[:, None])[:, 0])
-
-    order = torch.tensor([numbers[question.row, question.position] for question in questions], device=device)
-    state, tokens = torch.cat(states)[order], torch.tensor([question.token for question in questions], device=device)
-    size, log_probs, entropies = max(_LOGITS_AT_ONCE // backbone.config.vocab_size, 1), [], []
-    for own_states, own_tokens in zip(state.split(size), tokens.split(size)):
-        every = backbone.logits(own_states).float().log_softmax(-1)
-        log_probs.append(every.gather(1, own_tokens[:, None])[:, 0])
-        entropies.append(-(every.exp() * every).sum(-1))
-    return _Answers(torch.cat(log_probs), torch.cat(entropies), state, backbone.token_vectors(tokens))
+            yield Question(row, len(config.prefix_ids) + piece - start, tokens[piece])

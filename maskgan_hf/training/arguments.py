@@ -76,6 +76,7 @@ class MaskGANTrainingArguments(TrainingArguments):
     label_column: str | None = setting(None, "Condition the generator and the discriminator on this column.")
     label_dropout: float = setting(0.1, "The share of windows shown no label, so that the model also fills with none.")
     text_column: str = setting("text", "The column that holds the text.")
+    spans_column: str | None = setting(None, "A column of the character spans to hide, in place of random masks.")
     windowing: Literal["sentences", "stream", "first"] = setting(
         "sentences", "Windows of whole sentences, of all rows joined end to end, or of each row's start alone."
     )

@@ -75,6 +75,8 @@ class Batches:
             labelling=Labelling(label_column, self.config.label_id) if label_column else None,
             name=name,
             carry=carry,
+            spans_column=self.args.spans_column,
+            most_blanks=self.layout.max_blanks,
         )
         if isinstance(windows, Sized) and not len(windows):
             raise ValueError(f"{name} holds no text.")
@@ -92,7 +94,10 @@ class Batches:
 
         examples = []
         for row, random in zip(loaded.rows, randoms):
-            example = masker(row["input_ids"][:length], random)
+            if row["edges"] and stage != "lm":
+                example = masker(row["input_ids"], random, row["edges"])
+            else:
+                example = masker(row["input_ids"][:length], random)
             is_shown = args.label_column and random.random() >= args.label_dropout
             examples.append(example._replace(label=row["label"] if is_shown else NO_TOKEN))
         batch = self.layout.batch(examples)
@@ -106,9 +111,10 @@ class Batches:
         """A window's mask depends on it alone, so that runs and models can be compared."""
         # Hints give lengths away, which would flatter a model that has learned them.
         masker = replace(self.masker, hint_rate=0.0, strategy="all" if hide_all else self.masker.strategy)
-        examples = [
-            masker(row["input_ids"], Random(str(row["input_ids"])))._replace(label=row["label"]) for row in loaded.rows
-        ]
+        examples = []
+        for row in loaded.rows:
+            example = masker(row["input_ids"], Random(str(row["input_ids"])), () if hide_all else row["edges"])
+            examples.append(example._replace(label=row["label"]))
         return self.layout.batch(examples)
 
 
@@ -145,12 +151,12 @@ def other_columns(rows: Any, text_column: str) -> list[str]:
     return []
 
 
-def spread(windows: Windows, size: int) -> list[list[int]]:
+def spread(windows: Windows, size: int) -> list[dict[str, Any]]:
     """So many windows from all over a dataset, or from the start of a stream."""
     if isinstance(windows, IterableDataset):
-        return [row["input_ids"] for row in islice(windows, size)]
+        return list(islice(windows, size))
     size = min(size, len(windows))
-    return windows[[index * len(windows) // size for index in range(size)]]["input_ids"]
+    return windows.select([index * len(windows) // size for index in range(size)]).to_list()
 
 
 def _noise(randoms: list[Random], samples: int, steps: int) -> Tensor:

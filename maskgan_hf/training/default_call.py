@@ -63,7 +63,7 @@ class DefaultCall:
         if self.validation is None or not self.args.quality_steps:
             return None
         windows = spread(self.validation, min(self.args.quality_samples or 0, _MOST_WINDOWS))
-        guesser = Guesser(windows, self.batches.masker, self.tokenizer)
+        guesser = Guesser([window["input_ids"] for window in windows], self.batches.masker, self.tokenizer)
         return guesser if len(guesser.passages) >= FEWEST_WINDOWS else None
 
 

@@ -6,7 +6,6 @@ from itertools import islice
 import torch
 from accelerate.utils import broadcast
 
-from ..data.layouts import NO_TOKEN
 from ..modeling import Stage
 from .batches import Batches, Loaded, Windows, spread
 from .frequencies import fit_frequency_bias
@@ -35,7 +34,7 @@ class Probe:
     def correct_frequencies(self, size: int) -> None:
         """On so many windows. Every process ends with the first one's bias."""
         generator = self.model.generator
-        rows = [{"input_ids": window, "label": NO_TOKEN} for window in spread(self.windows, size)]
+        rows = spread(self.windows, size)
         parts = [Loaded(rows[start : start + _WINDOWS]) for start in range(0, len(rows), _WINDOWS)]
         batches = (self.batches.for_evaluation(part).to(generator.device) for part in parts)
         self.weights.measure(generator, lambda: fit_frequency_bias(generator, batches))

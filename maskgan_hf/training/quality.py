@@ -73,7 +73,7 @@ class QualityChecks:
         if args.judge:
             return load_judge(args.judge, args.device)
         windows = spread(self.train_windows, windows_needed(args.judge_steps))
-        texts = [self.batches.vocabulary.decode(window) for window in windows]
+        texts = [self.batches.vocabulary.decode(window["input_ids"]) for window in windows]
         return judge_of_texts(texts, args.judge_steps, args.seed + 1, args.device)
 
 

@@ -162,10 +162,15 @@ def _digest(datasets: Sequence[Windows]) -> str:
     for windows in datasets:
         if isinstance(windows, IterableDataset):
             for row in islice(windows, _WINDOWS_OF_A_STREAM):
-                digest.update(json.dumps([row["input_ids"], row["label"]]).encode())
+                digest.update(json.dumps([row["input_ids"], row["label"], *row["edges"]]).encode())
             continue
         for table in windows.with_format("arrow").iter(batch_size=100_000):
             tokens = table["input_ids"].combine_chunks()
-            for column in (tokens.flatten(), tokens.value_lengths(), table["label"]):
+            for column in (
+                tokens.flatten(),
+                tokens.value_lengths(),
+                table["label"],
+                table["edges"].combine_chunks().flatten(),
+            ):
                 digest.update(column.to_numpy().tobytes())
     return digest.hexdigest()

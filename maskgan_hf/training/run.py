@@ -135,10 +135,10 @@ def _make_trainer(
 def _load_texts(data: DataArguments, args: MaskGANTrainingArguments) -> tuple[Dataset, Dataset | None]:
     """The training rows, and the validation rows if there are any."""
     column = args.text_column
-    needed = [column, args.label_column] if args.label_column else [column]
+    needed = [column, *filter(None, [args.label_column, args.spans_column])]
 
     def store(name: str, rows: Iterable[tuple[str, Row]]) -> Dataset:
-        dataset, empty = store_texts(rows, column, args.label_column)
+        dataset, empty = store_texts(rows, column, args.label_column, args.spans_column)
         if not len(dataset):
             raise ValueError(f"{name} holds no text.")
         _say(args, f"{name}: {len(dataset):,} rows" + (f", and {empty:,} empty ones left out." if empty else "."))

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..data.files import MAX_CHARACTERS
-from ..data.markers import MARKER
+from .files import MAX_CHARACTERS
+from .markers import MARKER
 
 MAX_BLANKS = 10_000
 MAX_WORDS = 1_000
 
-SYNTAX = "<blank>, <blank:3> for three words, <blank:2-6> for a range or <blank:3t> for three tokens"
-_WELL_FORMED = re.compile(r"<blank(?::([0-9]+)(?:-([0-9]+)|(t))?)?>")
+SYNTAX = "<blank>, <blank:3> for three words, <blank:2-6> for a range, <blank:3t> for three tokens or <blank:name>"
+_WELL_FORMED = re.compile(r"<blank(?::(?P<name>[^\W\d]\w*))?(?::(?P<low>[0-9]+)(?:-(?P<high>[0-9]+)|(?P<tokens>t))?)?>")
 
 
 class Blank(NamedTuple):
@@ -20,6 +20,16 @@ class Blank(NamedTuple):
     max_words: int | None = None
     tokens: int | None = None
     text: str | None = None  # what stood there, if the blank is a span of existing text
+    name: str | None = None  # blanks of one name get one fill
+    candidates: tuple[str, ...] = ()
+    pattern: str | None = None
+    bad_words: tuple[str, ...] = ()
+    force_words: tuple[str, ...] = ()
+
+    @property
+    def is_free(self) -> bool:
+        """Whether nothing says how long it is."""
+        return (self.min_words, self.max_words, self.tokens, self.text) == (1, None, None, None)
 
 
 class Prompt(NamedTuple):
@@ -87,14 +97,14 @@ def _blank(marker: str, offset: int) -> Blank:
     place = f"{marker!r} at offset {offset}"
     if not (match := _WELL_FORMED.fullmatch(marker)):
         raise ValueError(f"{place} is not a valid marker. Write {SYNTAX}; a backslash before it makes it text.")
-    if match[1] is None:
-        return Blank()
-    low, high = int(match[1]), int(match[2] or match[1])
+    if match["low"] is None:
+        return Blank(name=match["name"])
+    low, high = int(match["low"]), int(match["high"] or match["low"])
     if not 1 <= low <= high:
         raise ValueError(f"{place} has no possible length. Lengths start at 1, and the lower comes first: <blank:2-6>.")
     if high > MAX_WORDS:
         raise ValueError(f"{place} is longer than the limit of {MAX_WORDS:,}. Use several blanks.")
-    return Blank(tokens=low) if match[3] else Blank(low, high)
+    return Blank(tokens=low, name=match["name"]) if match["tokens"] else Blank(low, high, name=match["name"])
 
 
 def _matches(text: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, int, Blank | None]]:
