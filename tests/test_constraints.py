@@ -1,4 +1,4 @@
-"""Patterns, forced words, names, several lines and candidates. The models are random, so only the rules can meet them."""
+"""Patterns, forced words, names, several lines and candidates. The models are random: only rules can meet them."""
 
 import json
 import math

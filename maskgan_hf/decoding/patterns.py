@@ -18,7 +18,7 @@ from ..data.vocabulary import Vocabulary
 from .automata import DEAD, START, Automaton, Spacing, TooCostlyError, intersect, of_pattern, of_spacing
 from .rules import Progress, writable
 
-_NATS_A_TOKEN = 3.0
+_SHORT, _NATS_A_TOKEN = 16, 3.0  # tokens
 _STATES_AT_ONCE = 32
 _MOST_WALKS = 40_000_000  # pairs of a state and a token that may follow it
 
@@ -116,15 +116,18 @@ class TokenAutomaton:
     def _penalties(self, state: int, fewest: int, most: int, device: torch.device) -> Tensor:
         """[V], minus infinity for a token unless a match then takes from `fewest` to `most` more.
 
-        A token that leaves more of the match to write than another would is set back, since all that is still to be
-        paid for. Otherwise "1" would always push "10:30" out of the beam.
+        Where all matches are short, a token that leaves more to write than another is set back, since that is still
+        to be paid for. Otherwise "1" would push "10:30" out of the beam. Elsewhere that would only cut fills short.
         """
         needed = np.full(len(self.moves), np.inf, np.float32)
         for tokens in range(most, fewest - 1, -1):
             needed[self._ending_in(tokens)] = tokens
         after = needed[self.step(state)[0]]
-        least = after.min()
-        return torch.from_numpy(-after if least == np.inf else _NATS_A_TOKEN * (least - after)).to(device)
+        is_allowed = np.isfinite(after)
+        penalties = np.where(is_allowed, 0, -np.inf).astype(np.float32)
+        if is_allowed.any() and not (self._ending_in(_SHORT)[state] or self._ending_in(_SHORT + 1)[state]):
+            penalties -= _NATS_A_TOKEN * (after - after.min())
+        return torch.from_numpy(penalties).to(device)
 
     def _ending_in(self, tokens: int) -> np.ndarray:
         with self._lock:

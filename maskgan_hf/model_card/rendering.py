@@ -47,13 +47,13 @@ def _card(model: PreTrainedModel, repo_id: str | None) -> str:
         f"---\n{_metadata(model, network.config).to_yaml()}\n---",
         UNSIGNED_NOTICE,
         f"# {_TITLES[kind]}",
-        _about(network, runs),
+        _about(network, getattr(model, "discriminator", None), runs),
         "## Use",
         _usage(fills, repo_id),
         "## Training",
         *_training(runs, kind),
         "## Limits",
-        _limits(network.config, runs) if fills else _limits_of_a_judgement(runs),
+        _limits(network.config, runs) if fills else _limits_of_a_judgement(network.config, runs),
     ]
     card = "\n\n".join(section for section in sections if section) + "\n"
     return card.encode(errors="backslashreplace").decode()  # a file's name need not be valid Unicode
@@ -69,10 +69,13 @@ def _metadata(model: PreTrainedModel, config: PreTrainedConfig) -> ModelCardData
     )
 
 
-def _about(network: PreTrainedModel, runs: list[Record]) -> str:
+def _about(network: PreTrainedModel, discriminator: PreTrainedModel | None, runs: list[Record]) -> str:
     sentences = []
     if hasattr(network, "backbone"):
         sentences.append(f"Its backbone is {_code(public_name(network.backbone.description))}.")
+    if discriminator is not None and discriminator.config.kind == "ratio":
+        name = _code(public_name(discriminator.backbone.description))
+        sentences.append(f"Its discriminator is {name}, as a likelihood ratio with a learned correction.")
     if runs:
         sources = dict.fromkeys(map(_data, runs))
         sentences.append(f"It was trained with `maskgan_hf` on {', then on '.join(sources)}.")
@@ -180,9 +183,11 @@ def _limits(config: PreTrainedConfig, runs: list[Record]) -> str:
     return "\n".join(sentences)
 
 
-def _limits_of_a_judgement(runs: list[Record]) -> str:
+def _limits_of_a_judgement(config: PreTrainedConfig, runs: list[Record]) -> str:
     """For a discriminator or a critic."""
     stages = {stage for run in runs for stage in run.get("stages", {})}
+    if stages <= {"lm", "mle"} and getattr(config, "kind", None) == "ratio":
+        return "It has not been trained, so its scores are its backbone's own likelihoods."
     if stages <= {"lm", "mle"}:
         return "No training of this network is on record, so its outputs may mean nothing."
     return "It has seen the fills of one generator only, so it is no detector of generated text in general."
