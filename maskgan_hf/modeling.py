@@ -100,7 +100,7 @@ class MaskGANModel(MaskGANPreTrainedModel):
             check_match(generator, judging)
             config = MaskGANConfig(generator_config=generator.config, discriminator_config=judging.config)
             model = cls(config, generator, judging)._placed_like_generator()
-            model.critic.config.trained = False
+            model.critic.config.trained = not judging.can_judge  # or else the two will learn together
             if judging.config.reads_text:  # log D of a sum that keeps falling would blame every later token
                 model.set_reward("gain")
         model.tokenizer = tokenizer

@@ -48,7 +48,7 @@ def test_it_picks_among_the_beams_and_can_be_turned_off(family):
     model, _ = build(family)
     plain = pipeline("text-infilling", model=model, max_new_tokens=4)
     paired = pipeline("text-infilling", model=model, discriminator=masked_with_tokenizer(), max_new_tokens=4)
-    assert paired.options({}).num_beams == 2 * plain.options({}).num_beams
+    assert paired.options({}).num_beams == 3 * plain.options({}).num_beams
     assert sequences(paired) != sequences(plain)
     assert paired(PROMPTS, discriminator_weight=0) == plain(PROMPTS)
     assert pipeline("text-infilling", model=paired.model, discriminator=False, max_new_tokens=4)(PROMPTS) == plain(

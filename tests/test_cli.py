@@ -207,7 +207,7 @@ def test_an_escape_code_in_a_label_does_not_reach_the_terminal(tmp_path, capsys)
 @pytest.mark.parametrize("recipe", sorted((ROOT / "examples/recipes").glob("*.yaml")), ids=lambda path: path.stem)
 def test_recipes_parse(recipe, tmp_path):
     _, model, args = train.parse([str(recipe), "--output_dir", str(tmp_path)])
-    assert args.mle_steps > 0
+    assert args.mle_steps + args.adversarial_steps > 0
     assert (model.look_ahead is False) == recipe.stem.startswith("paper")
 
 

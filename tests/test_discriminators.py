@@ -161,7 +161,7 @@ def test_it_is_saved_with_its_tokenizer_and_loads_alone(tmp_path):
         torch.testing.assert_close(loaded.read([TEXT], [SPANS]).scores, expected)
 
     lstm = pipeline("text-infilling", model=build("lstm")[0], discriminator=tmp_path / "alone")
-    assert lstm.options({}).discriminator_weight == 0.7
+    assert lstm.options({}).discriminator_weight == 0.8
     build("t5")[0].save_pretrained(tmp_path / "whole")
     assert not (tmp_path / "whole" / "discriminator_tokenizer.json").exists()
     (tmp_path / "alone" / "discriminator_tokenizer.json").write_text("{")

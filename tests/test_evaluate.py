@@ -1,6 +1,7 @@
 """Whole evaluations, and how they fill passages."""
 
 import json
+import math
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -36,7 +37,8 @@ def test_models_of_any_family_fill_the_same_blanks_and_a_twin_shows_no_gain():
         assert [row[::2][0] for row in curve["samples"]] == [row[::2][0] for row in results["real"]["samples"]]
         assert {(point["num_samples"], point["seed"]) for point in curve["points"]} == {(24, 0)}
     assert curves[1]["headline"]["ratio_interval"] == [1, 1]
-    assert results["verdict"][1].startswith("b: no gain.")
+    assert results["verdict"][1].startswith("b: no gain. It has the same generator as a")
+    assert [curve.get("same_generator_as") for curve in curves] == [None, "a", None, None, None]
     assert results["real"]["exact_match"] == 1
 
 
@@ -52,6 +54,29 @@ def test_the_verdict_follows_the_interval(interval, word):
     assert compared.startswith(f"m: {word}")
     assert "20.0% higher" in compared
     assert collapsed.startswith("m: no gain.")
+
+
+def test_a_gain_in_perplexity_alone_is_none():
+    shared = {"judge_perplexity": 9, "interval": [8, 10], "length_ratio": 1, "reverse_perplexity": 100}
+    shared |= {"bits_per_character": 2.0}
+    own = shared | {"ratio": 0.8, "ratio_interval": [0.7, 0.9], "bits_ratio": 1.0, "bits_ratio_interval": [0.9, 1.1]}
+    curves = [{"model": "m", "num_candidates": 1, "headline": headline} for headline in (shared, own)]
+    assert verdicts(curves)[1].startswith("m: no gain.")
+
+
+def test_bits_per_character_and_an_encoder_that_tells_random_fills_from_real_ones(tmp_path):
+    encoder, tokenizer = base_model("modernbert")
+    encoder.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    texts = [f"the cat sat on the old mat near a {word}" for word in ("tree", "house")] * 40
+    results = evaluate_models(build("lstm")[0], texts, detector=str(tmp_path), **QUICK | {"num_samples": 8})
+    real = results["real"]
+    tokens = [token for parts in real["samples"] for part in parts[1:] for token in part]
+    bits = sum(loss or 0 for _, loss in tokens) / math.log(2)
+    assert real["bits_per_character"] == pytest.approx(bits / sum(len(text) for text, _ in tokens), rel=1e-2)
+    results = evaluate_models(build("lstm")[0], texts, detector=str(tmp_path), **QUICK | {"num_samples": 40})
+    assert results["curves"][0]["headline"]["encoder_detector_accuracy"] > 0.8
+    assert results["settings"]["detector"] == tmp_path.name
 
 
 def test_the_command_writes_a_page_in_which_text_stays_text(tmp_path, capsys):
@@ -200,7 +225,7 @@ def test_the_policy_has_no_best_of_n():
 def test_only_the_policy_meets_the_token_between_a_streams_rows():
     model, tokenizer = build("word")
     vocabulary = Vocabulary(tokenizer)
-    windows = cut(TEXTS, vocabulary, 12, "stream", tokenizer.eos_token_id)
+    windows = [{"input_ids": ids} for ids in cut(TEXTS, vocabulary, 12, "stream", tokenizer.eos_token_id)]
     for sampling, expected in (("pipeline", False), ("policy", True)):
         passages = held_out_passages(windows, Masker(vocabulary), model, tokenizer, sampling)
         assert len(passages) >= len(windows) - 1
@@ -210,7 +235,8 @@ def test_only_the_policy_meets_the_token_between_a_streams_rows():
 def test_a_measurement_agrees_with_its_samples_and_changes_nothing():
     model, tokenizer = build("word")
     vocabulary, before = Vocabulary(tokenizer), weights(model)
-    passages = held_out_passages(vocabulary.encode_batch(TEXTS), Masker(vocabulary, "phrase"), model, tokenizer)
+    windows = [{"input_ids": ids} for ids in vocabulary.encode_batch(TEXTS)]
+    passages = held_out_passages(windows, Masker(vocabulary, "phrase"), model, tokenizer)
     judge = judge_of_texts(TEXTS, 2, 0, torch.device("cpu"))
     found = measure(model, tokenizer, passages, judge)
     assert found == measure(model, tokenizer, passages, judge)

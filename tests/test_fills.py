@@ -202,7 +202,7 @@ def test_touching_blanks_are_separate_words_except_inside_a_word(family):
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
 def test_a_ban_ignores_the_kind_of_apostrophe_and_accent(form):
-    banned = ban([unicodedata.normalize(form, phrase) for phrase in ("don't", "café", "l’eau", "resume")], [])
+    banned = ban(tuple(unicodedata.normalize(form, phrase) for phrase in ("don't", "café", "l’eau", "resume")), ())
     assert all(banned.search(f"so {text}!") for text in ("Don’t", "don't", "caf\u00e9", "CAFE\u0301", "l'eau"))
     assert not any(banned.search(text) for text in ("dont", "cafe", "cafés", "resume\u0301"))
 

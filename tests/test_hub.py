@@ -115,7 +115,7 @@ def push_a_trained_model():
     trainer.push_to_hub()
     fill = pipeline("text-infilling", model=trainer.model, tokenizer=trainer.processing_class)
     fill.push_to_hub("me/pipeline")
-    networks = dict(trainer.model.named_children())
+    networks = {name: getattr(trainer.model, name) for name in ("generator", "discriminator", "critic")}
     for name, network in networks.items():
         network.push_to_hub(f"me/{name}")
 
@@ -171,7 +171,8 @@ def load():
     from maskgan_hf import MaskGANGenerator
 
     fill = pipeline("text-infilling", model="me/whole")
-    assert pipeline("text-infilling", model="me/generator")("a <blank>") == fill("a <blank>")
+    sampled = {"do_sample": True, "seed": 0}  # the whole model searches with an earlier generator
+    assert pipeline("text-infilling", model="me/generator")("a <blank>", **sampled) == fill("a <blank>", **sampled)
     for name in ("command", "critic"):
         card = Path(hf_hub_download(f"me/{name}", "README.md")).read_text(encoding="utf-8")
         exec(card.split("```python")[1].split("```")[0], {})

@@ -211,7 +211,7 @@ def test_a_fills_neighbours_are_scored_as_the_model_itself_scores_them():
     examples = [Example([[], [33], [35, 36]], [[31, 32], [34]], [0, 0]), Example([[], []], [[30]], [0])]
     log_probs = base(torch.tensor([[CLS, 31, 32, MASK, 34, MASK, 36, SEP]])).logits[0].log_softmax(-1)
     between, after = log_probs[3, 33].item(), log_probs[5, 35].item()
-    first, second = neighbour_log_probs(generator, examples, 8)
+    first, second = neighbour_log_probs(generator, examples)
     assert first == pytest.approx([between, between + after], abs=0.01)
     assert second == [0]
 

@@ -9,7 +9,7 @@ import torch
 import yaml
 from accelerate.commands.config.config_args import load_config_from_file
 from datasets import Dataset
-from tiny import ONE_OF_EACH, TEXTS, build, trainer_for, weights
+from tiny import ONE_OF_EACH, TEXTS, build, build_with_ratio, trainer_for, weights
 
 from maskgan_hf import MaskGANModel
 from maskgan_hf.training.quality import checks_of
@@ -31,11 +31,12 @@ RUN = {
     "save_steps": 5,
 }
 ADAM = {"optim": "adamw_torch_fused", "learning_rate": 1e-3, "generator_learning_rate": 1e-3, "adam_epsilon": 1e-4}
-SETUPS = [(family, fsdp) for fsdp in (False, True) for family in ONE_OF_EACH]
+SETUPS = [(family, fsdp) for fsdp in (False, True) for family in [*ONE_OF_EACH, "ratio"]]
 
 
 def run(family, folder, resume=None, **settings):
-    trainer = trainer_for(build(family, dropout=0.0), folder, **RUN | settings)
+    pair = build_with_ratio("t5", dropout=0.0) if family == "ratio" else build(family, dropout=0.0)
+    trainer = trainer_for(pair, folder, **RUN | settings)
     contexts = []
     trainer.model.register_forward_pre_hook(
         lambda _, __, given: contexts.append(given["context"].tolist()), with_kwargs=True
@@ -85,7 +86,8 @@ if __name__ == "__main__":
         first, contexts, trainer = run(family, root / name, **settings)
         second = run(family, root / f"{name}-resumed", root / name / "checkpoint-5", **settings)[0]
         assert trainer.args.world_size == 2
-        sizes = [(getattr(p, "to_local", p.detach)().numel(), p.numel()) for p in trainer.model.parameters()]
+        trained = [p for name, p in trainer.model.named_parameters() if not name.startswith("search_generator")]
+        sizes = [(getattr(p, "to_local", p.detach)().numel(), p.numel()) for p in trained]
         assert sum(own for own, _ in sizes) / sum(whole for _, whole in sizes) == pytest.approx(1 - fsdp / 2, abs=0.02)
         torch.save((first, second, contexts), root / f"{name}-{trainer.args.process_index}.pt")
     settings = split | ADAM | {"fsdp": True, "gradient_checkpointing": True}

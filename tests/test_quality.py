@@ -119,5 +119,5 @@ def test_a_stage_that_was_asked_for_and_cannot_be_judged_is_kept(tmp_path, monke
 
 def test_the_command_fails_if_it_ends_with_a_collapsed_generator(tmp_path, monkeypatch, capsys):
     script(monkeypatch, [50, None])
-    assert train_command(tmp_path, TEXTS, "--adversarial_steps 1 --keep_best false") != 0
+    assert train_command(tmp_path, TEXTS, "--adversarial_steps 1 --keep_best false --sharpness 1") != 0
     assert "has collapsed" in capsys.readouterr().err

@@ -63,6 +63,11 @@ def test_models_can_be_moved_and_wrapped_on_the_device(seen, family):
     assert seen[family]["fill after a move"] == seen[family]["fill before a move"]
 
 
+def test_a_pretrained_discriminator_and_constraints_give_the_cpus_results(seen):
+    on_cpu, on_device = seen["ratio"]
+    assert on_cpu == on_device
+
+
 def test_a_plain_checkpoint_can_be_moved_under_its_pipeline(seen):
     before, after, device = seen["plain"]
     assert (after, device) == (before, "sim")
@@ -159,6 +164,21 @@ def in_the_pipeline(family):
     return calls | {"fill before a move": before, "fill after a move": after, "devices around a generator": devices}
 
 
+def with_a_pretrained_discriminator():
+    """Fills that need every stage, and the discriminator's loss, on each device."""
+    found = []
+    for device in ("cpu", "sim"):
+        model, tokenizer = build_with_ratio("t5", dropout=0.0)
+        batch = batch_for(model, tokenizer)
+        noise = noise_for(model, batch).to(device)
+        output = model.to(device)(*batch.to(device), stage="adversarial", noise=noise)
+        output.loss.backward()
+        row = {"text": "<blank:x> sat on <blank> near <blank:x>", "blanks": [{}, {"pattern": "[a-d]{3}"}, {}]}
+        (best,) = pipeline("text-infilling", model=model, device=device, max_new_tokens=3)(row)
+        found.append([best["sequence"], round(output.losses["discriminator"].item(), 3)])
+    return found
+
+
 def with_a_plain_checkpoint():
     model, tokenizer = base_model("t5")
     fill = pipeline("text-infilling", model=model, tokenizer=tokenizer, device="cpu")
@@ -169,14 +189,14 @@ def with_a_plain_checkpoint():
 
 if __name__ == "__main__":
     import second_device
-    from tiny import TEXTS, base_model, batch_for, build, lean_to_closing, noise_for, trainer_for
+    from tiny import TEXTS, base_model, batch_for, build, build_with_ratio, lean_to_closing, noise_for, trainer_for
     from transformers import TrainerCallback, pipeline
 
     from maskgan_hf import MaskGANDataCollator, MaskGANModel, Reinforce
 
     torch.set_num_threads(1)
     torch.__future__.set_swap_module_params_on_conversion(True)  # so that, as on CUDA, a move keeps tied weights tied
-    found = {"plain": with_a_plain_checkpoint()}
+    found = {"plain": with_a_plain_checkpoint(), "ratio": with_a_pretrained_discriminator()}
     for name in FAMILIES:
         found[name] = in_the_pipeline(name)
         found[name]["own loop"] = in_an_own_loop(name)

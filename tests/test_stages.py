@@ -43,7 +43,7 @@ def steps_on_record(network):
 
 def test_each_stage_ends_with_its_best_generator_and_the_discriminator_is_kept(tmp_path):
     watch = Generators()
-    trainer = scored(tmp_path, {6: 9, 8: 5, 13: 99}, [watch], **SAVING)
+    trainer = scored(tmp_path, {6: 9, 8: 5, 13: 99}, [watch], correct_frequencies=False, **SAVING)
     trainer.train()
     trainer.save_model()
     mle, final = MaskGANGenerator.from_pretrained(tmp_path / "mle"), MaskGANModel.from_pretrained(tmp_path)

@@ -52,7 +52,7 @@ def test_seeded_losses_are_those_of_the_release(family, tmp_path):
 
 def test_each_stage_moves_its_own_networks(family, tmp_path):
     watch = Watch()
-    trainer = trained(family, tmp_path, callbacks=[watch], discriminator_updates=2, **EVERY_STAGE)
+    trainer = trained(family, tmp_path, callbacks=[watch], discriminator_updates=2, sharpness=1, **EVERY_STAGE)
     assert watch.moved() == ["g"] * (4 if family == "lstm" else 2) + ["dc", "dc", "dc", "gdc"]
     assert same(weights(MaskGANGenerator.from_pretrained(tmp_path / "mle")), watch.history[-5]["generator"])
     assert trainer.model.generator.config.length_hints == (family not in ("lstm", *MASKED))

@@ -17,6 +17,7 @@ from .filling import as_prompt
 from .passages import Passage, Reader, hold_out
 
 _HIDDEN = 0.1
+_MIDDLE = 0.5  # the weight at which the rivals are found
 _RATIO_WEIGHTS = np.arange(1, 10) / 10
 _OTHER_WEIGHTS = np.array([0.25, 0.5, 1.0, 2.0, 4.0, 8.0])
 
@@ -48,7 +49,7 @@ class Guesser:
     def best_weight(self, model: MaskGANModel) -> Weighing:
         """One search gives every rival's evidence, so that the weights can be tried without searching again."""
         filler = Filler(model, self.tokenizer, special_tokens=True)
-        options = filler.options({"do_sample": False, "num_return_sequences": 1, "discriminator_weight": 1.0})
+        options = filler.options({"do_sample": False, "num_return_sequences": 1, "discriminator_weight": _MIDDLE})
         found = filler.draft(self.requests, replace(options, num_return_sequences=options.num_beams))
         weights = _RATIO_WEIGHTS if model.discriminator.config.kind == "ratio" else _OTHER_WEIGHTS
 
@@ -56,7 +57,7 @@ class Guesser:
         for row, (drafts, true) in enumerate(zip(found, self.passages)):
             if drafts:
                 evidence = [sum(answer.evidence for answer in draft.answers) for draft in drafts]
-                scores = [draft.log_score for draft in drafts] + np.outer(weights - 1, evidence)
+                scores = [draft.log_score for draft in drafts] + np.outer(weights - _MIDDLE, evidence)
                 hits[row] = [_exact(drafts[best], true) for best in scores.argmax(1)]
         # A weight is judged with its neighbours, since a few lucky fills can lift any one of them.
         best = int(np.convolve(np.pad(hits.sum(0), 1, "edge"), np.ones(3), "valid").argmax())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from torch import Tensor
 from torch.nn import functional as F
 
 from .. import objectives
@@ -42,25 +43,46 @@ class Judging:
 
     def weighed(self, rivals: Sequence[Rival], weight: float) -> list[Draft]:
         """The drafts, with `weight` times the discriminator's evidence added to each fill's score."""
-        if self.discriminator.config.reads_text:
-            evidence = [own for part in self._parts(rivals) for own in self._from_text(part)]
+        kind = self.discriminator.config.kind
+        if kind == "ratio":
+            evidence = self._from_likelihood(rivals)
+        elif kind == "own":
+            texts = [FilledText(*rival.text.splice(rival.draft.texts)) for rival in rivals]
+            scale = self.discriminator.scale
+            evidence = [own for totals in self._read(texts) for own in F.logsigmoid(scale * totals).tolist()]
         else:
             evidence = self._from_tokens([rival.example for rival in rivals])
         return [rival.draft.with_evidence(own, weight) for rival, own in zip(rivals, evidence)]
 
-    def _from_text(self, rivals: Sequence[Rival]) -> list[list[float]]:
-        """It reads the user's own text, with the line breaks and the characters that the generator may lack."""
-        texts = [FilledText(*rival.text.splice(rival.draft.texts)) for rival in rivals]
-        pieces = self.discriminator.read([filled.text for filled in texts], [filled.spans for filled in texts])
-        ends = [filled.fill_ends for filled in texts]
-        if self.discriminator.config.kind != "ratio":
-            return F.logsigmoid(self.discriminator.scale * pieces.by_owner(ends)).tolist()
-        of_fills = pieces._replace(scores=pieces.scores + _PIECE_BONUS).by_owner(ends)
+    def _from_likelihood(self, rivals: Sequence[Rival]) -> list[list[float]]:
+        """Each distinct fill of a blank is read once, among the other fills of its window's first rival.
+
+        So the passes grow with the sum of the blanks' fills, and not with the ways to combine them.
+        """
+        firsts = {id(rival.text): rival.draft.texts for rival in reversed(rivals)}
+        texts: dict[tuple[int, int, str], FilledText] = {}
+        for rival in rivals:
+            for index, fill in enumerate(rival.draft.texts):
+                if (id(rival.text), index, fill) not in texts:
+                    others = firsts[id(rival.text)]
+                    text, spans = rival.text.splice([*others[:index], fill, *others[index + 1 :]])
+                    texts[id(rival.text), index, fill] = FilledText(text, [spans[index]])
+        totals = self._read(list(texts.values()), _PIECE_BONUS)
+        likelihoods = dict(zip(texts, (own for part in totals for own in part[:, 0].clamp(max=0).tolist())))
         # At a weight of 1 its likelihood takes the place of the generator's. The prices stay whole at any weight.
         return [
-            [likelihood - answer.price - answer.log_score for answer, likelihood in zip(rival.draft.answers, own)]
-            for rival, own in zip(rivals, of_fills.clamp(max=0).tolist())
+            [
+                likelihoods[id(rival.text), index, answer.text] - answer.price - answer.log_score
+                for index, answer in enumerate(rival.draft.answers)
+            ]
+            for rival in rivals
         ]
+
+    def _read(self, texts: Sequence[FilledText], bonus: float = 0.0) -> Iterator[Tensor]:
+        """Part by part, each fill's total. These are the user's own texts, with characters that the generator lacks."""
+        for part in self._parts(texts):
+            pieces = self.discriminator.read([filled.text for filled in part], [filled.spans for filled in part])
+            yield pieces._replace(scores=pieces.scores + bonus).by_owner([filled.fill_ends for filled in part])
 
     def _from_tokens(self, examples: Sequence[Example]) -> list[list[float]]:
         """Its mean log-probability that the judged tokens are real, which a window's fills share evenly."""

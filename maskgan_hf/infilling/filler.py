@@ -92,7 +92,7 @@ class Filler:
         return self.reward is not None
 
     def options(self, given: Mapping[str, Any]) -> FillOptions:
-        """These over the model's own. A discriminator that has a say gets twice the beams to choose among."""
+        """These over the model's own. A discriminator that has a say gets three times the beams to choose among."""
         saved, given, reward = dict(self.generator.config.fill_defaults), check(given), self.reward
         if reward is None and (given.get("discriminator_weight") or given.get("num_candidates", 1) > 1):
             raise ValueError(
@@ -105,7 +105,7 @@ class Filler:
         elif "discriminator_weight" not in saved:
             saved["discriminator_weight"] = reward.discriminator.config.weight
             if (saved | given)["discriminator_weight"] and not saved.get("do_sample"):
-                saved["num_beams"] = min(2 * saved.get("num_beams", 1), MAX_ALTERNATIVES)
+                saved["num_beams"] = min(3 * saved.get("num_beams", 1), MAX_ALTERNATIVES)
         options = FillOptions.resolve(saved, given)
         if reward and reward.discriminator.config.kind == "ratio" and options.discriminator_weight > 1:
             raise ValueError(

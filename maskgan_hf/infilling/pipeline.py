@@ -183,7 +183,7 @@ class TextInfillingPipeline(Pipeline):
         config, options = generator.config, self.options({})
         before = config.fill_defaults
         names = (before.keys() | self._defaults.keys() | {"do_sample"}) - {"batch_size"}
-        if self.filler.has_discriminator:  # or the saved beams would be doubled again
+        if self.filler.has_discriminator:  # or the saved beams would be widened again
             names.add("discriminator_weight")
         values = {name: getattr(options, name) for name in sorted(names)}
         config.fill_defaults = {name: getattr(value, "pattern", value) for name, value in values.items()}

@@ -23,6 +23,7 @@ from .plans import Answer
 from .windows import Task, Window, Windower
 
 _FULL_SEARCHES = 4  # how many of a prompt's best drafts are searched on at the full width
+_WIDENING_BLANKS = 3
 _ATTEMPTS = 3  # a sample can begin a character of which the rules allow no ending
 _SPARE_RESULTS = 3  # beyond those wanted, which their joins may lift above them
 _LONE_I = regex.compile(r"(?<!\S)i(?=['’\s]|$)")
@@ -56,6 +57,8 @@ class Proposer:
             # A draft that is far behind can put few of its continuations among the best.
             share = min(_FULL_SEARCHES / (task.place + 1), 1)
             width = max(math.ceil(options.num_beams * share), min(options.num_beams, _FULL_SEARCHES))
+            if self.is_weighed and self.chooses_length:  # or the blanks would have to share their few rivals
+                width *= min(len(problem.rules), _WIDENING_BLANKS)
             keep = width if self.is_weighed else math.ceil(options.num_return_sequences * share)
             random = task.random if options.do_sample else None
             groups.append(self.maker.searches(problem, random, width, keep))

@@ -27,7 +27,7 @@ from ..wanted import Wanted
 from .base import BackboneNetwork, ZeroLinear, normalised
 from .likelihood import Correction, fill_likelihoods
 
-_RATIO_WEIGHT = 0.7  # until training fits one; the best for plain T5 models on IMDB validation sentences
+_RATIO_WEIGHT = 0.8  # until training fits one; chosen for plain T5 on IMDB validation sentences
 
 
 @dataclass
