@@ -105,6 +105,7 @@ class MaskGANGeneratorConfig(BackboneConfig):
     end_id: int | None = None
     sharpness: float = 1.0
     has_frequency_bias: bool = False
+    beams_are_set: bool = False
     text_lengths: list[int] = field(default_factory=list)
     fill_defaults: dict[str, Any] = field(default_factory=lambda: {"num_beams": 4, "top_k": 50})
 

@@ -80,6 +80,12 @@ def test_a_saved_pair_fills_as_it_did(tmp_path):
     loaded = pipeline("text-infilling", model=str(tmp_path))
     assert loaded.options({}) == paired.options({})
     assert sequences(loaded, max_new_tokens=4) == sequences(paired, max_new_tokens=4)
+    assert loaded.options({"discriminator_weight": 0}).num_beams == 4
+
+    pipeline("text-infilling", model=loaded.model, discriminator=False, num_beams=2).save_pretrained(tmp_path)
+    assert pipeline("text-infilling", model=str(tmp_path)).options({}).discriminator_weight == 0
+    options = pipeline("text-infilling", model=str(tmp_path), discriminator=masked_with_tokenizer()).options({})
+    assert (options.discriminator_weight, options.num_beams) == (0.8, 2)
 
 
 @pytest.mark.parametrize(

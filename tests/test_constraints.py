@@ -220,6 +220,8 @@ def test_a_rows_options_come_from_tables_and_from_json_lines(tmp_path, capsys):
     ("row", "options", "message"),
     [
         ("a <blank>", {"pattern": "("}, "not a regular expression"),
+        ("a <blank>", {"pattern": "a{99999999999}"}, "not a regular expression"),
+        ("a <blank>", {"pattern": "[a[]"}, "inside a set"),
         ("a <blank>", {"pattern": r"(a)\1"}, "back-reference"),
         ("a <blank>", {"pattern": r"[^\s\S]"}, "matches no text"),
         ("a <blank>", {"pattern": "a\nb"}, "multiline=True"),
@@ -241,6 +243,26 @@ def test_a_rows_options_come_from_tables_and_from_json_lines(tmp_path, capsys):
 def test_rules_that_cannot_be_met_are_refused_before_any_work(row, options, message):
     with pytest.raises(ValueError, match=message):
         pipeline_for("t5").check(row, **options)
+
+
+def test_forced_words_keep_the_other_rules():
+    fill, many = pipeline_for("t5"), {"num_return_sequences": 8, "force_words": ["cat"]}
+    assert ["cat"] not in texts(fill({"text": "The cat sat.", "spans": [(4, 7)]}, must_change=True, **many))
+    assert texts(fill("a <blank> sat", max_new_tokens=1, **many)) == [["cat"]]
+    assert fill("The cat sat<blank:30> on it.", force_words=["cat"])[0]["sequence"].startswith("The cat sat ")
+    results = pipeline_for("lstm")("A cat sat. <blank> A dog ran.", **many | {"force_words": ["cat,"]})
+    assert not any(",." in text for (text,) in texts(results))
+
+
+def test_rules_of_several_scopes_do_not_defeat_each_other():
+    lstm, bert = pipeline_for("lstm"), pipeline_for("bert")
+    assert texts(lstm("a <blank>", pattern="category", bad_words=["cat"])) == [["category"]]
+    row = {"text": "A <blank:1> on <blank>.", "blanks": [{"candidates": ["Old cat"], "pattern": "[A-Z].*"}, {}]}
+    assert texts(bert(row))[0][0] == "Old cat"
+    row = {"text": "A <blank:x> on <blank:x>.", "pattern": "[a-z]+", "blanks": [{"pattern": "cat"}, {}]}
+    assert texts(lstm(row)) == [["cat", "cat"]]
+    assert re.fullmatch(r"[0-9]{2}", texts(lstm("a <blank>", pattern=re.compile(r"\d\d", re.A)))[0][0])
+    assert texts(lstm("a <blank>", pattern=r"\bca[t.!]\b", num_return_sequences=3)) == [["cat"]]
 
 
 def test_a_pattern_that_would_never_be_built_is_stopped(monkeypatch):

@@ -197,6 +197,9 @@ def test_a_module_of_ones_own_is_trained_saved_and_asked(tmp_path):
     loaded = MaskGANModel.from_pretrained(tmp_path, discriminator=Letters())
     assert same(weights(loaded), weights(model))
     assert pipeline("text-infilling", model=str(tmp_path))("a <blank>")  # with no discriminator
+    MaskGANModel.from_pretrained(tmp_path).save_pretrained(tmp_path)  # which must not lose the module's weights
+    asked = pipeline("text-infilling", model=str(tmp_path), discriminator=Letters())
+    assert same(weights(asked.model.discriminator.own_module), weights(letters))
     with pytest.raises(ValueError, match="another module"):
         MaskGANModel.from_pretrained(tmp_path, discriminator=nn.Linear(1, 1))
 

@@ -89,6 +89,8 @@ def test_sixteen_clients_are_answered_together_and_a_failure_is_one_clients_alon
         ({"text": "a" * 10_000_001}, "the limit is 10,000,000"),
         ({"text": "<blank> " * 10_001}, "limit of 10,000"),
         ({"text": "<blank:100>"}, "--max_work"),
+        ({"text": "<blank> " * 9, "candidates": ["a"] * 30, "num_return_sequences": 1}, "--max_work"),
+        ({"text": "<blank>", "blanks": 3}, "a list of dicts"),
         ({"text": "<blank>", "beams": 2}, "Did you mean num_beams"),
         ({"text": "<blank>", "self": 2}, "Unknown option"),
         ({"text": "a", "blank_pattern": "a"}, "cannot be set"),

@@ -16,6 +16,7 @@ from ..data.vocabulary import JOINERS
 DEAD, START = 0, 1
 MAX_STATES = 30_000
 _SECONDS = 4
+_NESTED_SET = re.compile(r"(?<!\\)\[(?:[^\]\\]|\\.)*?\[")
 _OUTER_ANCHORS = re.compile(r"\A((?:\(\?[a-z]+\))*)(?:\^|\\A|\\b)?(.*?)(?:(?<!\\)(?:\$|\\Z|\\b))?\Z", re.DOTALL)
 
 # The library sets no limit on an automaton, whose size can be exponential in the pattern's. Only a process can be
@@ -58,7 +59,10 @@ class Spacing(Enum):
 @lru_cache(64)
 def of_pattern(pattern: str) -> Automaton:
     """Accepts the texts that match it whole. An error's message goes on from the pattern's name."""
-    inner = _OUTER_ANCHORS.sub(r"\1\2", pattern)
+    if _NESTED_SET.search(pattern):
+        raise ValueError("has a [ inside a set, which dialects read differently. Write \\[, or [0-9] for [[:digit:]].")
+    # What these leave out can only narrow the matches, and a finished fill is checked against the pattern itself.
+    inner = _OUTER_ANCHORS.sub(lambda match: match[1].replace("a", "").replace("(?)", "") + match[2], pattern)
     try:
         built = subprocess.run(
             [sys.executable, "-P", "-c", _BUILDER],

@@ -115,12 +115,12 @@ def _price(beam: Beam, ended: bool, vocabulary: Vocabulary) -> float | None:
     """What the fill's last word has still to pay, or None if the user has ruled it out.
 
     A word is judged as soon as its letters are there. That bans "bad" + "ge", but refusing later would leave "bad"
-    nothing to do but grow into nonsense. Where tokens are characters it would ban too much, so there a word is judged
-    once it is over.
+    nothing to do but grow into nonsense. Where tokens are characters, or a pattern says what comes next, it would
+    ban too much, so there a word is judged once it is over.
     """
     form, wording, prices = beam.rules.form, beam.rules.wording, beam.rules.prices
     text, ends_fill = beam.fill.text, ended or beam.progress.words == form.max_words
-    if not vocabulary.space_leads and not ended:
+    if (not vocabulary.space_leads or isinstance(form, PatternForm)) and not ended:
         if not wording.allows(without_unfinished_word(text), ends_fill=False):
             return None
         if not text.endswith(" "):

@@ -18,6 +18,7 @@ class Wording(NamedTuple):
     begun: str = ""  # what earlier windows wrote into this same blank
     old: str | None = None  # what stood here, if the fill must differ from that
     separator: str = ""  # between the cells of the table that it is in
+    pattern: str | None = None  # checked at the end, since its automaton speaks a slightly different dialect
 
     def allows(self, text: str, *, ends_fill: bool) -> bool:
         """Whether a fill may read `text` so far. `ends_fill` says that no other word will follow."""
@@ -25,7 +26,16 @@ class Wording(NamedTuple):
             return False
         if self.banned is not None and self.banned.search(self.begun + text.lstrip()):
             return False
+        if ends_fill and self.pattern and not matches(self.pattern, text.strip()):
+            return False
         return not (ends_fill and self.old is not None and _letters(text) == _letters(self.old))
+
+
+def matches(pattern: str, text: str) -> bool:
+    try:
+        return bool(regex.fullmatch(pattern, text, timeout=1))
+    except TimeoutError:
+        raise ValueError(f"the pattern {pattern!r:.60} is too costly to match. Take out its nested repeats.") from None
 
 
 def without_unfinished_word(text: str) -> str:

@@ -38,7 +38,7 @@ class RuleMaker:
             wording = Wording(banned, window.begun if index == 0 else "", old, place.separator)
             if is_steered(blank):
                 form = self.pattern_form(blank, place, window.leads[index], len(window.places))
-                rules.append(Rules(form, wording._replace(separator=""), Prices(waived=True)))
+                rules.append(Rules(form, wording._replace(separator="", pattern=blank.pattern), Prices(waived=True)))
             else:
                 usual = self._form(window, index)
                 rules.append(Rules(usual, wording, self._prices(window, index, usual)))

@@ -4,11 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import regex
-
 from ..data.syntax import Blank, Prompt
-from ..decoding.automata import TooCostlyError
-from ..decoding.wording import Wording, whole_words
+from ..decoding.wording import Wording, matches, whole_words
 from .options import FillOptions
 
 CONSTRAINTS = ("candidates", "pattern", "bad_words", "force_words")
@@ -27,18 +24,15 @@ def constrained(blank: Blank, given: Mapping[str, Any]) -> Blank:
 def settled(prompt: Prompt, options: FillOptions) -> Prompt:
     """With the call's options in its blanks, the blanks of one name alike, and only the candidates that may be used."""
     given = {name: getattr(options, name) for name in CONSTRAINTS}
-    blanks = _alike_by_name(prompt.blanks)
+    blanks = alike_by_name(prompt.blanks)
     of_each = {blank: _with_usable_candidates(constrained(blank, given), options) for blank in set(blanks)}
     return Prompt(prompt.kept, [of_each[blank] for blank in blanks])
 
 
 def meets(text: str, blank: Blank) -> bool:
     """Whether it matches the blank's pattern and holds its forced words."""
-    try:
-        matches = blank.pattern is None or regex.fullmatch(blank.pattern, text, timeout=1)
-    except TimeoutError:
-        raise ValueError(f"the pattern {blank.pattern!r:.60} {TooCostlyError()}") from None
-    return bool(matches) and all(whole_words(phrase).search(text) for phrase in blank.force_words)
+    is_match = blank.pattern is None or matches(blank.pattern, text)
+    return is_match and all(whole_words(phrase).search(text) for phrase in blank.force_words)
 
 
 def is_steered(blank: Blank) -> bool:
@@ -80,7 +74,7 @@ def _with_usable_candidates(blank: Blank, options: FillOptions) -> Blank:
     return blank._replace(candidates=usable)
 
 
-def _alike_by_name(blanks: Sequence[Blank]) -> list[Blank]:
+def alike_by_name(blanks: Sequence[Blank]) -> list[Blank]:
     """What is said of one blank of a name holds for them all."""
     by_name: dict[str, list[Blank]] = {}
     for blank in blanks:

@@ -102,9 +102,10 @@ class Filler:
             )
         if reward is None:
             saved = {name: value for name, value in saved.items() if name != "num_candidates"}
-        elif "discriminator_weight" not in saved:
-            saved["discriminator_weight"] = reward.discriminator.config.weight
-            if (saved | given)["discriminator_weight"] and not saved.get("do_sample"):
+        else:
+            saved.setdefault("discriminator_weight", reward.discriminator.config.weight)
+            chooses = (saved | given)["discriminator_weight"] and not saved.get("do_sample")
+            if chooses and not self.generator.config.beams_are_set:
                 saved["num_beams"] = min(3 * saved.get("num_beams", 1), MAX_ALTERNATIVES)
         options = FillOptions.resolve(saved, given)
         if reward and reward.discriminator.config.kind == "ratio" and options.discriminator_weight > 1:

@@ -11,6 +11,7 @@ import regex
 
 from ..data.syntax import Blank, Prompt
 from ..data.vocabulary import UNSPACED
+from ..decoding.rules import SENTENCE_ENDS, STOPS
 from .places import Kind, Place
 
 _MOST_SPLITS = 5
@@ -42,7 +43,9 @@ def frames(blank: Blank, place: Place) -> list[Frame]:
                 kept.append("")
             if phrase is not None:
                 kept[-1] += (space if blanks or kept[-1] else "") + phrase
-        if place.ends_sentence and kept[-1][-1:] not in tuple(".!?。！？"):
+        if place.ends_sentence and kept[-1][-1:] not in tuple(SENTENCE_ENDS):
+            if kept[-1][-1:] in tuple(STOPS) and blank.max_words != forced_words(blank):
+                continue  # no sentence ends in a comma, so this frame needs a last gap
             kept[-1] += "." if space else "。"
         found.append(Frame(Prompt(kept, blanks)))
     return found

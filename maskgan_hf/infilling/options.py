@@ -158,7 +158,7 @@ def check(given: Mapping[str, Any]) -> dict[str, Any]:
         try:
             if not isinstance(value, kind.types) or not kind.is_valid(value):
                 raise ValueError(f"{name} is {value!r:.60}; it must be {kind.expected}.")
-        except re.error as error:
-            raise ValueError(f"{name} {value!r} is not {kind.expected}: {error}.") from error
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{name} {value!r:.200} is not {kind.expected}: {error}.") from error
         checked[name] = kind.as_plain(value)
     return checked

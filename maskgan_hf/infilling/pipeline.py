@@ -180,17 +180,17 @@ class TextInfillingPipeline(Pipeline):
     @contextmanager
     def _defaults_in_config(self) -> Iterator[None]:
         generator = self.model.generator if isinstance(self.model, MaskGANModel) else self.model
-        config, options = generator.config, self.options({})
-        before = config.fill_defaults
-        names = (before.keys() | self._defaults.keys() | {"do_sample"}) - {"batch_size"}
-        if self.filler.has_discriminator:  # or the saved beams would be widened again
-            names.add("discriminator_weight")
+        config = generator.config
+        before = config.fill_defaults, config.beams_are_set
+        options = FillOptions.resolve(config.fill_defaults, self._defaults)  # without what a discriminator adds
+        names = (config.fill_defaults.keys() | self._defaults.keys() | {"do_sample"}) - {"batch_size"}
         values = {name: getattr(options, name) for name in sorted(names)}
         config.fill_defaults = {name: getattr(value, "pattern", value) for name, value in values.items()}
+        config.beams_are_set |= "num_beams" in self._defaults
         try:
             yield
         finally:
-            config.fill_defaults = before
+            config.fill_defaults, config.beams_are_set = before
 
     def _stream(self, rows: Iterator[ReadRow], given: dict[str, Any], first_chunk: int) -> Iterator[list[Result]]:
         """Chunks grow from `first_chunk`, so a stream answers at once and then runs at full speed."""

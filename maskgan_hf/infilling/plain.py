@@ -9,7 +9,7 @@ from ..backbones import longest_window, store_for_filling, structural_copy
 from ..modeling import MaskGANModel
 from ..networks import MaskGANGenerator
 from ..networks.pairing import DEFAULT_DISCRIMINATOR
-from ..saving import MaskGANPreTrainedModel
+from ..saving import MaskGANPreTrainedModel, take_module
 
 DEFAULT_MODEL = "answerdotai/ModernBERT-large"
 # Tokens in a window, for a checkpoint that has not been tuned to another length. A masked model reads its window
@@ -49,6 +49,12 @@ def with_discriminator(
     """A new model around the same generator. The one that is passed in keeps the discriminator that it has."""
     twin = structural_copy(model)
     twin.tokenizer = tokenizer
+    generator = twin.generator if isinstance(twin, MaskGANModel) else twin
+    generator.config.fill_defaults.pop("discriminator_weight", None)  # which was meant for another
+    is_module = isinstance(discriminator, nn.Module) and not isinstance(discriminator, PreTrainedModel)
+    if is_module and isinstance(twin, MaskGANModel) and twin.discriminator.module_weights is not None:
+        take_module(twin.discriminator, discriminator, model.name_or_path)  # as `from_pretrained` would have
+        return twin
     if isinstance(twin, MaskGANModel):
         paired = twin.with_discriminator(discriminator)
     else:

@@ -15,6 +15,7 @@ import regex
 from ..data.layouts import Layout
 from ..data.syntax import Blank, Prompt
 from ..data.vocabulary import WORD_CHARACTER, Vocabulary
+from .constraints import is_steered
 from .places import Kind, Place, count_words, over_lines, places_of
 
 MAX_JOINT_BLANKS = 8
@@ -159,6 +160,9 @@ class Planner:
         config = self.layout.config
         return (self.layout.chooses_length or config.is_masked) and not config.trained
 
+    def margins(self, prompt: Prompt) -> list[tuple[str, str]]:
+        return self._spaced(prompt, places_of(prompt, self.vocabulary))[0]
+
     def _spaced(self, prompt: Prompt, places: list[Place]) -> tuple[list[tuple[str, str]], list[str]]:
         """Each blank's margins, and the kept texts with those added."""
         margins = [self._margins(prompt, index) if place.is_prose else ("", "") for index, place in enumerate(places)]
@@ -193,7 +197,7 @@ class Planner:
         if self.only_pretrained:
             longest = min(math.ceil(_PRETRAINED_LONGEST * per_word), longest)
             part = min(math.ceil(_PRETRAINED_PART * per_word), part)
-        if self.expected_tokens(blank, Place()) <= longest or blank.pattern or blank.force_words:
+        if self.expected_tokens(blank, Place()) <= longest or is_steered(blank):
             return [blank]
         piece = Blank(bad_words=blank.bad_words)
         if blank.tokens:

@@ -9,7 +9,7 @@ from ..data.readability import Readability
 from ..data.syntax import Blank, Prompt, parse
 from ..decoding.wording import ban
 from .blank_rules import RuleMaker
-from .constraints import CONSTRAINTS, constrained, is_steered, settled
+from .constraints import CONSTRAINTS, alike_by_name, constrained, is_steered, settled
 from .filler import Filler, Request
 from .framing import forced_words
 from .options import FillOptions, check
@@ -34,7 +34,7 @@ class RowReader:
         own = _own_options(cells)
         prompt = _with_options_of_blanks(prompt, _plain(cells.get("blanks")))
         of_row = {name: value for name, value in own.items() if name != "candidates"}
-        prompt = prompt._replace(blanks=[constrained(blank, of_row) for blank in prompt.blanks])
+        prompt = prompt._replace(blanks=[constrained(blank, of_row) for blank in alike_by_name(prompt.blanks)])
         self._check_size(prompt, max(options.num_return_sequences, len(own.get("candidates", ()))))
         self._check_readable(prompt)
         with_own = replace(options, candidates=own.get("candidates", options.candidates))

@@ -9,14 +9,14 @@ A trial fills every blank freely, so that each stage sees words in the place of 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from random import Random
 
 from ..data.syntax import Blank, Prompt
 from ..decoding.rules import STOPS
-from ..decoding.wording import ban
+from ..decoding.wording import Wording, ban
 from .constraints import is_steered, meets
 from .drafts import Draft, best
 from .framing import frames
@@ -58,7 +58,7 @@ class Stager:
         ranked = [index for index in others if prompt.blanks[index].candidates]
         written = [index for index in others if not prompt.blanks[index].candidates]
         if len(prompt.blanks) > 1:
-            free = [blank._replace(candidates=()) if blank.candidates else blank for blank in prompt.blanks]
+            free = [Blank(text=blank.text) if blank.candidates else blank for blank in prompt.blanks]
             count = max(_PROPOSALS, self.wanted) if any(len(group) > 1 for group in groups) else 1
             (self.trials,) = self.fill_all([Prompt(prompt.kept, free)], self._giving(count))
             if not self.trials:
@@ -82,51 +82,57 @@ class Stager:
     def _with_group(self, partial: Partial, group: list[int]) -> list[Partial]:
         """One fill for all these blanks, for each fill that is proposed."""
         blank, asked = self.prompt.blanks[group[0]], self._asking(partial, group)
-        proposed = dict.fromkeys(blank.candidates, 0.0) or self._proposals(partial, group, asked)
-        encode = self.windower.vocabulary.encode
-        texts = [text for text in proposed if 0 < len(encode(text)) <= self.windower.length]
-        if not texts:  # too long to be scored, so each keeps the score that it was written with
-            return [partial | dict.fromkeys(group, Answer(*pair)) for pair in proposed.items()]
+        proposed = [Answer(text, 0.0) for text in blank.candidates] or self._proposals(partial, group, asked)
+        scored = [answer for answer in proposed if 0 < self._tokens(answer) <= self.windower.length]
+        if not scored:  # they are too long, so each keeps the score that it was written with
+            margins = self.windower.planner.margins(asked)
+            return [
+                partial
+                | {index: own._replace(text=left + own.text + right) for index, (left, right) in zip(group, margins)}
+                for own in proposed
+            ]
 
-        prompts = [asked._replace(blanks=[blank._replace(candidates=(text,))] * len(group)) for text in texts]
+        prompts = [asked._replace(blanks=[blank._replace(candidates=(own.text,))] * len(group)) for own in scored]
         drafts = [draft for (draft,) in self.fill_all(prompts, self._ranking(1))]
-        totals = [Answer(text, draft.log_score) for text, draft in zip(texts, drafts)]
+        totals = [Answer(own.text, draft.log_score) for own, draft in zip(scored, drafts)]
         rivals = with_rivals(totals) if blank.candidates else ()
         return [
-            partial | {index: answer._replace(rivals=rivals) for index, answer in zip(group, draft.answers)}
-            for draft in drafts
+            partial
+            | {index: answer._replace(rivals=rivals, capped=own.capped) for index, answer in zip(group, draft.answers)}
+            for own, draft in zip(scored, drafts)
         ]
 
-    def _proposals(self, partial: Partial, group: list[int], asked: Prompt) -> dict[str, float]:
-        """Each with the log of the score that it was written with."""
+    def _proposals(self, partial: Partial, group: list[int], asked: Prompt) -> list[Answer]:
         blank = self.prompt.blanks[group[0]]
-        if blank.force_words and not is_steered(blank):
+        if _is_framed(blank):
             return self._around_forced_words(self._asking(partial, group[:1]))
-        answers = [trial.answers[index] for trial in self.trials for index in group]
-        proposed = {answer.text.strip(): answer.log_score for answer in reversed(answers)}
-        proposed = dict(sorted(proposed.items(), key=lambda pair: -pair[1])[: max(2 * _PROPOSALS, self.wanted)])
+        answers = _distinct(trial.answers[index] for trial in self.trials for index in group)
+        proposed = answers[: max(2 * _PROPOSALS, self.wanted)]
         # One place's fill may end in a mark that another would double, or lack the capital that another needs.
         meets_stop = any(after[:1] in tuple(STOPS) for after in asked.kept[1:]) and not blank.pattern
-        proposed = _preferring(proposed, lambda text: not (meets_stop and text[-1] in STOPS))
+        proposed = _preferring(proposed, lambda answer: not (meets_stop and answer.text[-1] in STOPS))
         starts_sentence = any(place.starts_sentence for place in places_of(asked, self.windower.vocabulary))
-        return _preferring(proposed, lambda text: not (starts_sentence and text[0].islower()))
+        return _preferring(proposed, lambda answer: not (starts_sentence and answer.text[0].islower()))
 
-    def _around_forced_words(self, asked: Prompt) -> dict[str, float]:
-        (blank,), vocabulary = asked.blanks, self.windower.vocabulary
-        ways = frames(blank, places_of(asked, vocabulary)[0])
-        proposed = {way.inside.kept[0]: 0.0 for way in ways if not way.inside.blanks}
+    def _around_forced_words(self, asked: Prompt) -> list[Answer]:
+        (blank,) = asked.blanks
+        ways = frames(blank, places_of(asked, self.windower.vocabulary)[0])
+        proposed = [Answer(way.inside.kept[0], 0.0) for way in ways if not way.inside.blanks]
         with_gaps = [way for way in ways if way.inside.blanks]
         count = max(_OF_EACH_FRAME, math.ceil(self.wanted / max(len(with_gaps), 1)))
-        for way, drafts in zip(
-            with_gaps, self.fill_all([way.within(*asked.kept) for way in with_gaps], self._giving(count))
-        ):
-            proposed |= {way.inside.splice(draft.texts)[0].strip(): draft.log_score for draft in drafts}
-        banned = ban(blank.bad_words, ())  # a banned phrase may lie across a gap and a forced word
-        return {
-            text: score
-            for text, score in proposed.items()
-            if meets(text, blank) and not (banned and banned.search(text))
-        }
+        found = self.fill_all([way.within(*asked.kept) for way in with_gaps], self._giving(count))
+        for way, drafts in zip(with_gaps, found):
+            proposed += [Answer(way.inside.splice(draft.texts)[0], draft.log_score) for draft in drafts]
+
+        # Each gap has kept the rules alone, and the whole fill has to keep them too.
+        wording = Wording(ban(blank.bad_words, ()), old=blank.text if self.options.must_change and blank.text else None)
+        allowed = [
+            own for own in _distinct(proposed) if meets(own.text, blank) and wording.allows(own.text, ends_fill=True)
+        ]
+        return _preferring(allowed, lambda answer: self._tokens(answer) <= (self.options.max_new_tokens or math.inf))
+
+    def _tokens(self, answer: Answer) -> int:
+        return len(self.windower.vocabulary.encode(answer.text))
 
     def _with_ranked(self, partials: list[Partial], ranked: list[int]) -> list[Partial]:
         found = self.fill_all([self._asking(partial, ranked) for partial in partials], self._ranking(self.wanted))
@@ -178,8 +184,16 @@ def _groups(prompt: Prompt) -> list[list[int]]:
     return list(groups.values())
 
 
-def _preferring(proposed: dict[str, float], is_fit: Callable[[str], bool]) -> dict[str, float]:
-    return {text: score for text, score in proposed.items() if is_fit(text)} or proposed
+def _distinct(answers: Iterable[Answer]) -> list[Answer]:
+    """Without their margins, the best first, and each text once."""
+    by_text: dict[str, Answer] = {}
+    for answer in sorted(answers, key=lambda answer: answer.log_score, reverse=True):
+        by_text.setdefault(answer.text.strip(), answer._replace(text=answer.text.strip()))
+    return list(by_text.values())
+
+
+def _preferring(proposed: list[Answer], is_fit: Callable[[Answer], bool]) -> list[Answer]:
+    return list(filter(is_fit, proposed)) or proposed
 
 
 def _is_framed(blank: Blank) -> bool:

@@ -45,6 +45,7 @@ class MaskGANDiscriminator(BackboneNetwork):
         super().__init__(config)
         self.own_tokenizer: Tokenizer | None = None
         self.own_module: nn.Module | None = None
+        self.module_weights: dict[str, Tensor] | None = None  # if loaded without that module, so that none is lost
         if config.kind == "copy":
             self.backbone = backbone or build_backbone(config, with_head=False)
             self.head = nn.Linear(config.hidden_size, 1)

@@ -1,6 +1,6 @@
 """Saves that are whole or absent, and that replace only files of our own. docs/saving.md states the promises."""
 
-from .discriminator import module_weights
+from .discriminator import module_weights, take_module
 from .lock import is_locked_here, locked
 from .ownership import FolderFiles, holds_our_config
 from .pretrained import MaskGANPreTrainedModel, save_card, write_model
@@ -23,6 +23,7 @@ __all__ = [
     "module_weights",
     "recover",
     "save_card",
+    "take_module",
     "tokenizer_of",
     "whole_save",
     "write_model",

@@ -14,6 +14,7 @@ from ..infilling.pipeline import TextInfillingPipeline
 # A client's regular expression could keep `re` busy for ever, and the size of a batch is the server's business.
 _NOT_FOR_CLIENTS = {"blank_pattern", "batch_size"}
 _MOST_AT_ONCE = 64
+_SEARCHES_IN_STAGES, _WORK_OF_A_PATTERN = 8, 100
 
 
 class _Waiting(NamedTuple):
@@ -36,18 +37,23 @@ class Batcher:
         if refused := sorted(options.keys() & _NOT_FOR_CLIENTS):
             raise ValueError(f"{refused[0]} cannot be set in a request. Give it to the server when you start it.")
         check(options)  # before any of its names is used as a keyword
-        self.fill.check(row, **options)
         self._check_work(row, self.fill.options(options))
+        self.fill.check(row, **options)
         waiting = _Waiting(row, options, explain, Future())
         self._queue.put(waiting)
         return waiting.future
 
     def _check_work(self, row: dict[str, Any], options: FillOptions) -> None:
         blanks = parse(row, options.marker).blanks
-        own = [row, *filter(None, row.get("blanks") or ())]
-        phrases = max(len(given.get("candidates") or ()) for given in own)
-        ways = max(options.num_beams, options.num_return_sequences * options.num_candidates, phrases)
-        work = ways * sum(blank.tokens or blank.min_words for blank in blanks)
+        listed = row.get("blanks")
+        own = [given for given in listed if isinstance(given, dict)] if isinstance(listed, list) else []
+        phrases = [given["candidates"] for given in own if isinstance(given.get("candidates"), list)]
+        samples = options.num_return_sequences * options.num_candidates
+        ways = max(options.num_beams, samples, *map(len, [options.candidates or (), *phrases]))
+        if options.force_words or any(given.get("force_words") for given in own) or any(blank.name for blank in blanks):
+            ways *= _SEARCHES_IN_STAGES
+        words = sum(blank.tokens or max(blank.min_words, options.max_new_tokens or 1) for blank in blanks)
+        work = ways * words + _WORK_OF_A_PATTERN * len({str(given["pattern"]) for given in own if given.get("pattern")})
         if work > self.max_work:
             raise ValueError(
                 f"This request's words to fill, times its beams, samples or candidates, come to {work:,}. This "
