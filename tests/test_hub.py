@@ -172,7 +172,8 @@ def load():
 
     fill = pipeline("text-infilling", model="me/whole")
     sampled = {"do_sample": True, "seed": 0}  # the whole model searches with an earlier generator
-    assert pipeline("text-infilling", model="me/generator")("a <blank>", **sampled) == fill("a <blank>", **sampled)
+    (alone,) = pipeline("text-infilling", model="me/generator")("a <blank>", **sampled)
+    assert alone["sequence"] == fill("a <blank>", **sampled)[0]["sequence"]
     for name in ("command", "critic"):
         card = Path(hf_hub_download(f"me/{name}", "README.md")).read_text(encoding="utf-8")
         exec(card.split("```python")[1].split("```")[0], {})

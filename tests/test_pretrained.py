@@ -23,8 +23,8 @@ def test_plain_t5_fills_blanks_and_keeps_what_it_cannot_read():
     ("name", "settings"),
     [
         ("google-t5/t5-small", {}),
-        ("distilbert/distilgpt2", {}),
-        ("HuggingFaceTB/SmolLM2-135M", {"lora_rank": 4}),
+        ("distilbert/distilgpt2", {"discriminator": "copy"}),
+        ("HuggingFaceTB/SmolLM2-135M", {"lora_rank": 4, "discriminator": "copy"}),
         ("distilbert/distilroberta-base", {}),
     ],
 )
@@ -100,8 +100,16 @@ def test_a_plain_masked_model_has_every_option(name):
     assert not set(augment(TEXTS, fill)["text"]) & set(TEXTS)
 
 
-def test_the_default_model_reads_layout():
-    fill = pipeline("text-infilling")
+def test_constraints_give_the_plain_answer():
+    fill = pipeline("text-infilling", model="google-t5/t5-small")
+    assert fill("It leaves at <blank>.", pattern=r"\d\d:\d\d")[0]["fills"][0]["text"] == "10:00"
+    assert "an umbrella" in fill("It rained, so she <blank>.", force_words=["umbrella"])[0]["sequence"]
+    (best, _) = fill("The doctor listened to my chest with a <blank>.", candidates=["car", "stethoscope"])
+    assert best["fills"][0]["candidates"][1]["probability"] > 0.1
+
+
+def test_modernbert_reads_layout():
+    fill = pipeline("text-infilling", model="answerdotai/ModernBERT-base")
     prompts = {
         "def area(width, height):\n    return <blank>\n": "width * height",
         "| Language | Country |\n|---|---|\n| German | Germany |\n| Polish | <blank> |": "Poland",
