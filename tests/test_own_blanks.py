@@ -88,6 +88,14 @@ def test_a_row_that_disagrees_with_itself_is_named(row, message, tmp_path):
         trainer_for(build("lstm"), tmp_path, [ROW, row], mle_steps=1)
 
 
+def test_a_plain_row_needs_no_spans_but_some_row_does(tmp_path):
+    rows = [{"text": "a cat sat", "at": [[2, 5]]}, {"text": "a dog ran"}]
+    trainer = trainer_for(build("word"), tmp_path, rows, mle_steps=1, spans_column="at")
+    assert list(trainer.train_dataset["edges"]) == [[1, 2], []]
+    with pytest.raises(ValueError, match="no column 'ta'"):
+        trainer_for(build("word"), tmp_path, rows, mle_steps=1, spans_column="ta")
+
+
 @pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet", "spans"])
 def test_the_commands_read_them_from_files(kind, tmp_path, capsys):
     rows, flags = [{"text": f"{text} <blank> it.", "fills": ["near"]} for text in TEXTS], []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..data.columns import Row
 from ..data.files import read_rows
-from ..data.own_blanks import SPANS, read_blanked
+from ..data.own_blanks import SPANS, read_blanked, with_spans_somewhere
 from ..evaluation.arguments import EvaluationArguments
 from ..evaluation.comparison import evaluate_models
 from ..quoting import printable
@@ -46,6 +46,6 @@ def main(argv: list[str]) -> None:
 def _rows(path: str, args: Namespace, spans_column: str | None = None) -> Iterator[Row]:
     """Checked here, since only here is a row's file and line known."""
     needed = [args.text_column, *filter(None, [spans_column])]
-    for place, row in read_rows(path, args.text_column, args.encoding, needed):
+    for place, row in with_spans_somewhere(read_rows(path, args.text_column, args.encoding, needed), spans_column):
         text, spans = read_blanked(row, args.text_column, spans_column, place)
         yield {"text": text, spans_column or SPANS: spans}

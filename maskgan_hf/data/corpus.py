@@ -16,7 +16,7 @@ from .files import PlacedRows
 from .frames import frame_rows, is_frame
 from .labels import cell_label, class_names, with_class_names
 from .layouts import NO_TOKEN
-from .own_blanks import SPANS, Blanked, OwnWindow, Span, own_windows, read_blanked, whole_text
+from .own_blanks import SPANS, Blanked, OwnWindow, Span, own_windows, read_blanked, whole_text, with_spans_somewhere
 from .readability import CorpusCheck
 from .scratch import scratch_file
 from .vocabulary import Vocabulary
@@ -56,7 +56,7 @@ def store_texts(
 
     def entries() -> Iterator[_Entry]:
         nonlocal empty
-        for place, row in rows:
+        for place, row in with_spans_somewhere(rows, spans_column):
             text, spans = read_blanked(row, column, spans_column, place)
             text = text.encode(errors="replace").decode()  # Arrow holds no lone surrogate
             if not text:
@@ -134,7 +134,8 @@ def as_windows(
         most_blanks,
     )
     if not isinstance(rows, IterableDataset):
-        entries = (cutter.entry(place, row) for place, row in _raw_rows(rows, name, column))
+        placed = with_spans_somewhere(_raw_rows(rows, name, column), spans_column)
+        entries = (cutter.entry(place, row) for place, row in placed)
         stored = _store(cutter.types, map(cutter.windows, _chunks(entries, _CHUNK_ROWS)))
         readable.check()
         return stored

@@ -1,7 +1,7 @@
 """Training rows that say where their blanks are: by markers and their `fills`, or by a column of character spans."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -33,12 +33,11 @@ def read_blanked(row: Row, column: str, spans_column: str | None, place: str) ->
     text = cell_text(row, column, place)
     if not text.strip():
         return Blanked("")
-    named = row[find_column(row, spans_column, place, "--spans_column")] if spans_column else row.get(SPANS)
-    if spans := _as_list(named, spans_column or SPANS, place, "[[4, 8]]"):
+    if spans := _as_list(_cell(row, spans_column or SPANS, place), spans_column or SPANS, place, "[[4, 8]]"):
         prompt = _parsed({"text": text, "spans": spans}, place)
         return _spliced(prompt, [blank.text or "" for blank in prompt.blanks], place)
 
-    cell = row[find_column(row, FILLS, place)] if column != FILLS and columns_like(row, FILLS) else None
+    cell = None if column == FILLS else _cell(row, FILLS, place)
     if not has_markers(text):
         if _is_list_of_fills(cell):
             raise ValueError(f"{place} has {FILLS}, and its text has no <blank> for them. Mark where each belongs.")
@@ -49,6 +48,17 @@ def read_blanked(row: Row, column: str, spans_column: str | None, place: str) ->
     prompt = _parsed(text, place)
     _check_fills(prompt, fills, place)
     return _spliced(prompt, [fill.strip() for fill in fills], place)
+
+
+def with_spans_somewhere(rows: Iterable[tuple[str, Row]], spans_column: str | None) -> Iterator[tuple[str, Row]]:
+    """The same rows. A plain one may lack that column, but if they all do, its name is wrong."""
+    last, is_found = None, spans_column is None
+    for place, row in rows:
+        is_found = is_found or bool(columns_like(row, spans_column or SPANS))
+        last = (place, row) if row else last
+        yield place, row
+    if last and not is_found:
+        find_column(last[1], spans_column or SPANS, last[0], "--spans_column")
 
 
 def whole_text(blanked: Blanked) -> str:
@@ -101,6 +111,10 @@ def _groups(spans: list[Span], length: int, most_blanks: int) -> Iterator[list[S
             group = []
         group.append(span)
     yield group
+
+
+def _cell(row: Row, name: str, place: str) -> Any:
+    return row[find_column(row, name, place)] if columns_like(row, name) else None
 
 
 def _parsed(row: Any, place: str) -> Prompt:

@@ -15,7 +15,7 @@ _EXAMPLES = {  # a text, its pattern and its forced word
     "A story": ("Mia left her umbrella at home. <blank> She arrived at work soaked.", "", ""),
     "A time": ("The last train leaves at <blank>.", r"\d\d:\d\d", ""),
     "A given word": ("It rained, so she <blank>.", "", "umbrella"),
-    "One word twice": ("I adopted a <blank:pet> yesterday. The <blank:pet> barks all night.", "", ""),
+    "A name": ("I adopted a <blank:pet> yesterday. The <blank:pet> barks all night.", "", ""),
     "Code": ("def add(a, b):\n    return <blank>\n", "", ""),
 }
 _HELP = (
