@@ -87,7 +87,8 @@ def _show_verdicts(model: MaskGANModel, windows: Any) -> None:
     if reward is None or not model.discriminator.can_judge:
         return
     collator = MaskGANDataCollator(model, mask_strategy="phrase", mask_rate=0.2)
-    samples = model.sample(**collator(list(islice(windows, _JUDGED))))
+    masked: dict[str, Any] = collator(list(islice(windows, _JUDGED)))
+    samples = model.sample(**masked)
     sides = []
     for batch in (samples.real, samples.filled):
         verdict = reward.judge(batch)
